@@ -1,0 +1,36 @@
+"""The one way in which hjb compiles a Numba kernel."""
+
+import logging
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numba
+from numba.core import event
+
+
+def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Compile `function` at its first call, free of the GIL and cached on disk. Use as `@kernel(...)` too.
+
+    When the package's folder is read-only, Numba keeps the cache in the user's cache folder.
+    """
+    if function is None:
+        return partial(kernel, **options)
+    return numba.njit(function, **{"cache": True, "nogil": True, "error_model": "numpy", **options})
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger("hjb").info("Compiling kernels. This happens once after installing.")
+
+
+class _Announcer(event.Listener):
+    def on_start(self, compiling: Any) -> None:
+        if compiling.data["dispatcher"].py_func.__module__.startswith("hjb."):
+            _announce()
+
+    def on_end(self, compiling: Any) -> None:
+        """Numba requires both halves of a listener."""
+
+
+event.register("numba:compile", _Announcer())
