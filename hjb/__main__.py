@@ -1,0 +1,3 @@
+from hjb.cli import main
+
+main()

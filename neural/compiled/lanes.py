@@ -1,0 +1,154 @@
+"""A SIMD value for Numba kernels: `WIDTH` numbers that move through arithmetic together.
+
+Numba's own vectoriser gives up on strided views and keeps no accumulators in registers. With this type a kernel
+says what is parallel, and LLVM maps it to whichever vector instructions the machine has. The functions here
+exist inside kernels only. They check no bounds, and the last axis of an array must be contiguous.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+WIDTH = 16
+
+
+def padded(count: int) -> int:
+    """`count`, rounded up to whole vectors."""
+    return -(-count // WIDTH) * WIDTH
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), WIDTH))
+
+
+def _as_lanes(context: Any, builder: Any, value: Any, given: Any, wanted: Lanes) -> Any:
+    """`value` converted to `wanted`; a scalar is repeated."""
+    target = context.get_value_type(wanted)
+    if not isinstance(given, Lanes):
+        scalar = context.cast(builder, value, given, wanted.dtype)
+        first = builder.insert_element(ir.Constant(target, None), scalar, ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None))
+    if given == wanted:
+        return value
+    if isinstance(given.dtype, types.Integer):
+        return builder.sitofp(value, target)
+    return (builder.fpext if wanted.dtype == types.float64 else builder.fptrunc)(value, target)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    kind = signature.args[0]
+    array = context.make_array(kind)(context, builder, args[0])
+    index = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
+    pointer = cgutils.get_item_pointer(context, builder, kind, array, index)
+    return builder.bitcast(pointer, context.get_value_type(Lanes(kind.dtype)).as_pointer())
+
+
+@intrinsic
+def load(typing: Any, array: Any, row: Any, column: Any) -> Any:
+    """`array[row, column : column + WIDTH]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=4)
+
+    return Lanes(array.dtype)(array, row, column), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
+    """`array[row, column : column + WIDTH] = value`, converted to the array's precision."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        lanes = _as_lanes(context, builder, args[3], value, Lanes(array.dtype))
+        builder.store(lanes, _address(context, builder, signature, args), align=4)
+
+    return types.void(array, row, column, value), emit
+
+
+def _converter(dtype: Any) -> Any:
+    def convert(typing: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return _as_lanes(context, builder, args[0], value, Lanes(dtype))
+
+        return Lanes(dtype)(value), emit
+
+    return intrinsic(convert)
+
+
+single, double = _converter(types.float32), _converter(types.float64)
+
+
+@intrinsic
+def reinterpret(typing: Any, value: Any) -> Any:
+    """The same 32 bits, from float to integer or back."""
+    result = Lanes(types.uint32 if value.dtype == types.float32 else types.float32)
+    return result(value), lambda context, builder, _, args: builder.bitcast(
+        args[0], context.get_value_type(result)
+    )
+
+
+@intrinsic
+def sqrt(typing: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = f"llvm.sqrt.v{WIDTH}f{value.dtype.bitwidth}"
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return value(value), emit
+
+
+def _define(function: Callable[..., Any], emit: Callable[[Any, Any, Any], Any]) -> None:
+    """Teach Numba `function` of two operands. The result has the type of the first that is `Lanes`."""
+
+    @type_callable(function)
+    def typing(context: Any) -> Any:
+        return lambda a, b: a if isinstance(a, Lanes) else b if isinstance(b, Lanes) else None
+
+    def lowering(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        return emit(builder, *(_as_lanes(context, builder, *pair, signature.return_type) for pair in pairs))
+
+    for operands in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+        lower_builtin(function, *operands)(lowering)
+
+
+def _instruction(name: str) -> Callable[[Any, Any, Any], Any]:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        if isinstance(a.type.element, ir.IntType):
+            return getattr(builder, name)(a, b)
+        return getattr(builder, "f" + name)(a, b, flags=("contract",))  # lets a*b + c fuse
+
+    return emit
+
+
+_INSTRUCTIONS = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "xor": "xor"}
+_INSTRUCTIONS |= {"and_": "and_", "or_": "or_", "lshift": "shl", "rshift": "lshr"}
+for _operator, _name in _INSTRUCTIONS.items():
+    _define(getattr(operator, _operator), _instruction(_name))
+    _define(getattr(operator, "i" + _operator.rstrip("_")), _instruction(_name))
+
+
+def at_most(value: Any, bound: Any) -> Any:
+    """The smaller of the two. NaN stays NaN."""
+    return min(value, bound)
+
+
+def at_least(value: Any, bound: Any) -> Any:
+    """The larger of the two. NaN stays NaN."""
+    return max(value, bound)
+
+
+_define(at_most, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
+_define(at_least, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))

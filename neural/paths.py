@@ -1,0 +1,104 @@
+"""The record of a batch of paths, which is all that a loss sees.
+
+The Euler chain is Xₙ₊₁ = Xₙ + (b + σv)Δt + σΔWₙ, with left endpoints throughout. Along it
+
+    Ỹ = Σ (−f − u·v + ½|u|²)Δt − u·ΔW,        Ỹ − g(X_T) = log dQ/dPᵘ + log Z,
+
+exactly, for the chain's own Q and Z.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from hjb.problem import Problem
+
+
+def log_ratio(u: Tensor, v: Tensor, increments: Tensor, dt: float) -> Tensor:
+    """A step's share of log dP/dPᵘ on a path drawn under v. Sums the last axis, in float64."""
+    return (u * ((0.5 * u - v) * dt - increments)).sum(-1, dtype=torch.float64)
+
+
+def log_mean_exp(values: Tensor) -> Tensor:
+    return torch.logsumexp(values, 0) - math.log(len(values))
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """K paths of N steps, drawn under a frozen sampling control v, and scored for the control u.
+
+    A loss may differentiate `log_weight`, `controls` and `y0`, and in a pathwise record also `pathwise_cost` and
+    `pathwise_log_weight`.
+
+    Attributes:
+        problem: The problem that the paths follow. While training explores, an easier one.
+        log_weight: (K,) Ỹ − g(X_T) = log dQ/dPᵘ + log Z, in float64.
+        sampling_log_weight: (K,) The same with v for u: the log importance weight of each path.
+        work: (K,) W = Σ f Δt + g(X_T).
+        final_states: (K, dim) X_T.
+        controls: (N, K, m) u(Xₙ, tₙ).
+        sampling_controls: (N, K, m) v(Xₙ, tₙ).
+        increments: (N, K, m) ΔWₙ, times the noise scale where there is one.
+        y0: The moment loss's scalar. Its best value is −log Z.
+        pathwise_cost: (K,) W + ½Σ|u|²Δt, differentiable through the simulation. Pathwise records only.
+        pathwise_log_weight: (K,) `log_weight`, differentiable through the simulation. Pathwise records only.
+    """
+
+    problem: Problem
+    log_weight: Tensor = field(repr=False)
+    sampling_log_weight: Tensor = field(repr=False)
+    work: Tensor = field(repr=False)
+    final_states: Tensor = field(repr=False)
+    controls: Tensor = field(repr=False)
+    sampling_controls: Tensor = field(repr=False)
+    increments: Tensor = field(repr=False)
+    fetch_states: Callable[[], Tensor] = field(repr=False)
+    y0: Tensor | float = 0.0
+    pathwise_cost: Tensor | None = field(default=None, repr=False)
+    pathwise_log_weight: Tensor | None = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.log_weight)
+
+    @cached_property
+    def states(self) -> Tensor:
+        """(N + 1, K, dim) X₀ to X_T, in float64."""
+        return self.fetch_states()
+
+    @property
+    def steps(self) -> int:
+        return len(self.increments)
+
+    @property
+    def dt(self) -> float:
+        return self.problem.horizon / self.steps
+
+    @property
+    def times(self) -> list[float]:
+        """t₀ to T."""
+        return [n * self.dt for n in range(self.steps)] + [self.problem.horizon]
+
+    @property
+    def log_z(self) -> Tensor:
+        """This batch's importance sampling estimate of log Z, without gradient."""
+        return log_mean_exp(self.sampling_log_weight)
+
+    def select(self, index: Tensor | slice) -> "Paths":
+        """Some of the paths, or all in another order."""
+        per_path = (
+            "log_weight",
+            "sampling_log_weight",
+            "work",
+            "final_states",
+            "pathwise_cost",
+            "pathwise_log_weight",
+        )
+        changes = {name: value[index] for name in per_path if (value := getattr(self, name)) is not None}
+        changes |= {
+            name: getattr(self, name)[:, index] for name in ("controls", "sampling_controls", "increments")
+        }
+        return replace(self, fetch_states=lambda: self.states[:, index], **changes)
