@@ -2,19 +2,30 @@
 
 from hjb.neural import losses
 from hjb.neural.controls import Control, from_numpy, zero_control
+from hjb.neural.history import History
 from hjb.neural.losses import LOSSES, Loss
+from hjb.neural.network import Network
 from hjb.neural.paths import Paths
+from hjb.neural.runs import Run, load, load_run
 from hjb.neural.simulation import simulate
 from hjb.neural.stiffness import steps_for
+from hjb.neural.training import Progress, train
 
 __all__ = [
     "LOSSES",
     "Control",
+    "History",
     "Loss",
+    "Network",
     "Paths",
+    "Progress",
+    "Run",
     "from_numpy",
+    "load",
+    "load_run",
     "losses",
     "simulate",
     "steps_for",
+    "train",
     "zero_control",
 ]

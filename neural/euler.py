@@ -85,14 +85,17 @@ def record(problem: Problem, steps: list[Step], frozen: Proposal | None = None) 
     states = [step.state for step in steps] + [final]
     return Paths(
         problem,
+        len(steps),
         log_weight=step_log_ratio(u, log_scale, v, increments, dt).sum(0) - work,
         sampling_log_weight=sampling_log_weight,
         work=work,
         final_states=final.detach(),
-        controls=u,
-        sampling_controls=v,
-        increments=increments,
-        fetch_states=lambda: torch.stack(states).detach(),
+        fetch={
+            "states": lambda: torch.stack(states).detach(),
+            "controls": lambda: u,
+            "sampling_controls": lambda: v,
+            "increments": lambda: increments,
+        },
         pathwise_cost=pathwise_cost,
         pathwise_log_weight=pathwise_log_weight,
     )

@@ -8,9 +8,9 @@ exactly, for the chain's own Q and Z.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -40,38 +40,51 @@ class Paths:
         sampling_log_weight: (K,) The same with v for u: the log importance weight of each path.
         work: (K,) W = Σ f Δt + g(X_T).
         final_states: (K, dim) X_T.
-        controls: (N, K, m) u(Xₙ, tₙ).
-        sampling_controls: (N, K, m) v(Xₙ, tₙ).
-        increments: (N, K, m) ΔWₙ, times the noise scale where there is one.
         y0: The moment loss's scalar. Its best value is −log Z.
         pathwise_cost: (K,) W + ½Σ|u|²Δt, differentiable through the simulation. Pathwise records only.
         pathwise_log_weight: (K,) `log_weight`, differentiable through the simulation. Pathwise records only.
     """
 
     problem: Problem
+    steps: int
     log_weight: Tensor = field(repr=False)
     sampling_log_weight: Tensor = field(repr=False)
     work: Tensor = field(repr=False)
     final_states: Tensor = field(repr=False)
-    controls: Tensor = field(repr=False)
-    sampling_controls: Tensor = field(repr=False)
-    increments: Tensor = field(repr=False)
-    fetch_states: Callable[[], Tensor] = field(repr=False)
+    fetch: Mapping[str, Callable[[], Tensor]] = field(repr=False)
     y0: Tensor | float = 0.0
     pathwise_cost: Tensor | None = field(default=None, repr=False)
     pathwise_log_weight: Tensor | None = field(default=None, repr=False)
+    fetched: dict[str, Tensor] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.log_weight)
 
-    @cached_property
-    def states(self) -> Tensor:
-        """(N + 1, K, dim) X₀ to X_T, in float64."""
-        return self.fetch_states()
+    def _per_step(self, name: str) -> Tensor:
+        """Most losses read none of the large arrays, so they are laid out on demand."""
+        if name not in self.fetched:
+            self.fetched[name] = self.fetch[name]()
+        return self.fetched[name]
 
     @property
-    def steps(self) -> int:
-        return len(self.increments)
+    def states(self) -> Tensor:
+        """(N + 1, K, dim) X₀ to X_T, in float64."""
+        return self._per_step("states")
+
+    @property
+    def controls(self) -> Tensor:
+        """(N, K, m) u(Xₙ, tₙ)."""
+        return self._per_step("controls")
+
+    @property
+    def sampling_controls(self) -> Tensor:
+        """(N, K, m) v(Xₙ, tₙ)."""
+        return self._per_step("sampling_controls")
+
+    @property
+    def increments(self) -> Tensor:
+        """(N, K, m) ΔWₙ, times the noise scale where there is one."""
+        return self._per_step("increments")
 
     @property
     def dt(self) -> float:
@@ -98,7 +111,5 @@ class Paths:
             "pathwise_log_weight",
         )
         changes = {name: value[index] for name in per_path if (value := getattr(self, name)) is not None}
-        changes |= {
-            name: getattr(self, name)[:, index] for name in ("controls", "sampling_controls", "increments")
-        }
-        return replace(self, fetch_states=lambda: self.states[:, index], **changes)
+        fetch = {name: partial(lambda name: self._per_step(name)[:, index], name) for name in self.fetch}
+        return replace(self, fetch=fetch, fetched={}, **changes)

@@ -1,0 +1,67 @@
+"""What training and estimation need from an engine."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from hjb.neural.paths import Paths
+from hjb.neural.streams import Stream
+from hjb.problem import Problem
+
+LEAVES = ("log_weight", "controls", "pathwise_cost", "pathwise_log_weight")
+
+
+@dataclass(frozen=True)
+class Ends:
+    """All that is kept of paths that stream by: float64 log-weights (K,), work (K,) and final states (K, dim)."""
+
+    log_weight: np.ndarray
+    work: np.ndarray
+    final_states: np.ndarray
+
+
+class Batch(ABC):
+    """A record of paths, and its derivatives in the control's parameters θ, flat.
+
+    The fields of `paths` named in `LEAVES` are leaves for autograd, so a loss's `backward` stops at them.
+    """
+
+    paths: Paths
+
+    def slopes(self) -> dict[str, Tensor]:
+        """After `backward`: the loss's derivative in each leaf that it used."""
+        found = {name: self.paths.fetched.get(name, vars(self.paths).get(name)) for name in LEAVES}
+        return {name: leaf.grad for name, leaf in found.items() if leaf is not None and leaf.grad is not None}
+
+    @abstractmethod
+    def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
+        """(P,) The chain rule, from `slopes` to θ."""
+
+    @abstractmethod
+    def jacobian(self, used: Tensor) -> Tensor:
+        """(K, P) J = −∂ log_weight/∂θ, with rows of zeros where `used` (K,) is False."""
+
+
+class Engine(ABC):
+    """Samples the chain of `steps` under one control. `problem` may change from call to call, as in exploration.
+
+    `gain` multiplies the control. `starts` (K, dim) replaces x₀.
+    """
+
+    steps: int
+
+    @abstractmethod
+    def batch(
+        self, problem: Problem, stream: Stream, count: int, *, gain: float = 1.0, starts: np.ndarray | None = None
+    ) -> Batch:
+        """Draw `count` paths and keep them whole. A batch holds until the next is drawn."""
+
+    @abstractmethod
+    def ends(self, problem: Problem, stream: Stream, count: int) -> Ends:
+        """Draw `count` paths, in memory that does not grow with the steps."""
+
+    def gram(self, jacobian: Tensor) -> Tensor:
+        """J Jᵀ."""
+        return jacobian @ jacobian.T

@@ -1,0 +1,77 @@
+"""Chooses the device and the engine, and keeps the libraries' own threads out of the way."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from hjb import threads
+from hjb.errors import InputError, suggest
+from hjb.neural.batch import Engine
+from hjb.neural.compiled.engine import CompiledEngine
+from hjb.neural.controls import Checked, Control
+from hjb.neural.network import Network
+from hjb.neural.torch_engine import TorchEngine
+from hjb.problem import Problem
+
+ENGINES = ("auto", "compiled", "torch")
+
+
+def device_for(name: str | torch.device, control: object = None) -> torch.device:
+    """`auto` is where a given module already lives, and else the CPU."""
+    if name == "auto":
+        first = next(control.parameters(), None) if isinstance(control, torch.nn.Module) else None
+        return torch.device("cpu") if first is None else first.device
+    if str(name).partition(":")[0] not in ("cpu", "cuda"):
+        raise InputError(f"device: there is no device {name!r}. Choose auto, cpu or cuda.")
+    if str(name) != "cpu" and not torch.cuda.is_available():
+        raise InputError("device: torch sees no CUDA device here. Choose cpu, or install a CUDA build of torch.")
+    return torch.device(name)
+
+
+def engine_for(
+    control: Control,
+    problem: Problem,
+    steps: int,
+    *,
+    name: str = "auto",
+    noise_scale: bool = False,
+    sampling_control: Control | None = None,
+    pathwise: bool = False,
+    device: str | torch.device = "cpu",
+) -> Engine:
+    """The compiled engine for the built-in network on the CPU, and else plain torch."""
+    if name not in ENGINES:
+        raise InputError(f"engine: there is no engine {name!r}. {suggest(name, ENGINES)}")
+    device = torch.device(device)
+    v = sampling_control and Checked(sampling_control, problem, steps, device, "sampling_control")
+    if type(control) is Network:
+        shape = control.architecture
+        if (shape.dim, shape.noise_dim) != (problem.dim, problem.noise_dim):
+            raise InputError(
+                f"control takes {shape.dim} coordinates and gives {shape.noise_dim}, but {problem.name} has "
+                f"{problem.dim} and {problem.noise_dim}. Give a control that was trained on this problem."
+            )
+        if name != "torch" and device.type == "cpu" and control.weights.dtype == torch.float32 and not pathwise:
+            return CompiledEngine(control, problem, steps, noise_scale=noise_scale, sampling_control=v)
+    if name == "compiled":
+        raise InputError("engine: compiled serves the built-in network on the CPU, without a pathwise loss. Use auto.")
+    return TorchEngine(
+        control, problem, steps, noise_scale=noise_scale, sampling_control=v, pathwise=pathwise, device=device
+    )
+
+
+@contextmanager
+def quiet_libraries(engine: Engine) -> Iterator[None]:
+    """Inside the block, BLAS runs on one thread, and so does torch beside the compiled engine.
+
+    Their idle threads spin, and would take the cores from ours.
+    """
+    before = torch.get_num_threads()
+    with threadpool_limits(1, user_api="blas"):
+        torch.set_num_threads(1 if isinstance(engine, CompiledEngine) else min(before, threads.count()))
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)

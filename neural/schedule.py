@@ -1,0 +1,77 @@
+"""When exploration ends, how the rate decays, and when training stops. All of it follows one measure of progress."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hjb.neural.settings import Settings
+from hjb.neural.optimisers import K
+
+EXPLORING = K("EXPL",0.25)
+"""The share of a limited run that explores."""
+DECAY_FROM = K("DF",0.3)
+FINAL_RATE = K("FR",0.02)
+
+_WINDOW = 30
+_LONGEST_HOLD = {"gauss-newton": 2_000, "adam": 10_000}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Where a run stands.
+
+    Attributes:
+        progress: From 0 to 1. Without a limit it waits at `DECAY_FROM` until the loss levels off.
+        level: From 0, the easiest problem, to 1, the true one.
+        explored_at: The iteration at which `level` reached 1.
+        planned: Without a limit, the last iteration, once that is known.
+    """
+
+    progress: float = 0.0
+    level: float = 0.0
+    explored_at: int | None = None
+    planned: int | None = None
+
+    @property
+    def done(self) -> bool:
+        return self.progress >= 1
+
+    @property
+    def decay(self) -> float:
+        """The factor on the learning rate."""
+        share = max(0.0, self.progress - DECAY_FROM) / (1 - DECAY_FROM)
+        return FINAL_RATE ** (share ** K("DP",1.0))
+
+    def remaining(self, settings: Settings, iteration: int, seconds: float, pace: float) -> float:
+        """Iterations left at `pace` seconds for each. Infinite while that is not known."""
+        last = settings.iterations or (None if settings.seconds else self.planned)
+        left = math.inf if last is None else last - iteration
+        return left if settings.seconds is None else min(left, (settings.seconds - seconds) / pace - 1)
+
+    def advanced(self, settings: Settings, iteration: int, left: float, spread: np.ndarray, cost: np.ndarray) -> "Schedule":
+        """After `iteration` iterations, with `left` to go. `spread` and `cost` are the history's columns."""
+        if left < 1:
+            return replace(self, progress=1.0, level=1.0)
+        progress = self.progress + (1 - self.progress) / (left + 1)
+        # The last of a very few iterations still sees the true problem.
+        level = 1.0 if left < 2 else min(1.0, max(self.level, progress / EXPLORING, iteration / settings.exploration))
+        explored_at = iteration if level == 1 and self.explored_at is None else self.explored_at
+        if math.isinf(left) and explored_at is not None:
+            held = iteration - explored_at
+            if held >= _LONGEST_HOLD[settings.optimizer] or _has_levelled(spread[explored_at:], cost[explored_at:]):
+                return Schedule(DECAY_FROM, level, explored_at, 2 * iteration)
+        return Schedule(progress, level, explored_at, self.planned)
+
+
+def _has_levelled(spread: np.ndarray, cost: np.ndarray) -> bool:
+    """Whether the last third of the history is hardly better than the third before, in both the variance of the
+    log-weights and J(u). The variance alone can rise while a control finds a better mode."""
+    third = len(spread) // 3
+    if third < _WINDOW or len(spread) % 10:
+        return False
+    earlier, later = slice(-2 * third, -third), slice(-third, None)
+    before, now = np.median(spread[earlier]), np.median(spread[later])
+    noise = 2 * math.sqrt(2 / third) * cost[later].std()
+    saved = np.median(cost[earlier]) - np.median(cost[later])
+    return bool(now < 1e-5 or (now > 0.88 * before - 1e-4 and saved < noise + 0.05 * now))

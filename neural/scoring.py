@@ -1,0 +1,111 @@
+"""Evaluates a loss on a batch whose paths may have blown up, missed the target, or set out from several starts."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from hjb.errors import Error, InputError
+from hjb.neural.batch import Batch
+from hjb.neural.losses import Loss
+from hjb.neural.paths import Paths, log_mean_exp
+from hjb.neural.optimisers import K
+
+_FAR_BELOW = K("FAR",12.0)
+_MISS = K("MISS",3.0)
+
+
+@dataclass(frozen=True)
+class Score:
+    """A batch's figures, as in `Iteration`, and the loss's derivatives.
+
+    Attributes:
+        used: (K,) The paths whose weight is a number, be it zero.
+        lost: The share of the others.
+        hits: The share of paths whose weight is above zero.
+    """
+
+    loss: float
+    log_z: float
+    cost: float
+    spread: float
+    lost: float
+    hits: float
+    used: Tensor
+    slopes: dict[str, Tensor]
+    y0_slope: float
+
+
+def score(batch: Batch, loss: Loss, y0: float | None, starts: int) -> Score:
+    """`y0` of None takes the batch's own best."""
+    paths = batch.paths
+    raw = paths.log_weight.detach()
+    used = (raw < torch.inf) & (paths.final_states.abs().amax(1) < 1e30)
+    hit = used & (raw > -torch.inf)
+    lost, hits = 1 - used.double().mean().item(), hit.double().mean().item()
+    if not hits:
+        return Score(torch.nan, -torch.inf, torch.inf, torch.nan, lost, hits, used, {}, 0.0)
+    if loss.smooth and (paths.work[used] == torch.inf).any():
+        raise InputError("loss: this loss needs finite, differentiable costs, but they are infinite on some paths. Use log-variance.")
+    with torch.enable_grad():
+        softened = _softened(paths, hit, starts)
+        spread = softened.log_weight.detach().view(starts, -1).var(1).mean().item()
+        mean = softened.log_weight.detach().mean().item()
+        offset = raw.new_tensor(-mean if y0 is None else y0, requires_grad=True)
+        softened = replace(softened, y0=offset)
+        size = len(paths) // starts
+        groups = [softened.select(slice(i * size, (i + 1) * size)) for i in range(starts)] if starts > 1 else [softened]
+        if lost:
+            groups = [group.select(keep) for group, keep in zip(groups, used.view(starts, -1), strict=True) if keep.sum() > 1]
+        if not groups:
+            return Score(torch.nan, -torch.inf, torch.inf, torch.nan, 1.0, hits, used, {}, 0.0)
+        value = torch.stack([_evaluate(loss, group) for group in groups]).mean()
+        value.backward()
+    weights = torch.where(hit, paths.sampling_log_weight, -torch.inf).view(starts, -1)
+    log_z = log_mean_exp(weights.T).mean().item()
+    y0_slope = 0.0 if offset.grad is None else offset.grad.item()
+    return Score(value.item(), log_z, -mean, spread, lost, hits, used, batch.slopes(), y0_slope)
+
+
+def _softened(paths: Paths, hit: Tensor, starts: int) -> Paths:
+    """Lower the work of paths with an infinite or absurd one, so that they count as clearly bad and no more.
+
+    This is a finite stand-in for an infinite g that follows the control as it learns. Estimates never use it.
+    """
+    raw = torch.where(hit, paths.log_weight.detach(), torch.nan).view(starts, -1)
+    middle = raw.nanmedian(1, keepdim=True).values
+    deviation = 1.5 * (raw - middle).abs().nanmedian()
+    middle = middle.nan_to_num(raw.nanmedian().item())
+    floor = torch.where(raw.isnan(), middle - _MISS - 2 * deviation, middle - _FAR_BELOW * (1 + deviation)).flatten()
+    low = ~(raw.flatten() >= floor)
+    if not low.any():
+        return paths
+    # The value is the floor's, and the derivative stays the path's own.
+    log_weight = torch.where(low, _Replace.apply(paths.log_weight, floor), paths.log_weight)
+    return replace(paths, log_weight=log_weight, sampling_log_weight=torch.where(low, floor + _gap(paths), paths.sampling_log_weight))
+
+
+def _gap(paths: Paths) -> Tensor:
+    return (paths.sampling_log_weight - paths.log_weight.detach()).nan_to_num(0.0)
+
+
+class _Replace(torch.autograd.Function):
+    @staticmethod
+    def forward(context: object, original: Tensor, value: Tensor) -> Tensor:
+        return value.clone()
+
+    @staticmethod
+    def backward(context: object, *slopes: Tensor) -> tuple[Tensor, None]:
+        return slopes[0], None
+
+
+def _evaluate(loss: Loss, paths: Paths) -> Tensor:
+    try:
+        value = loss(paths)
+    except Error:
+        raise
+    except Exception as fault:
+        raise InputError(f"loss raised {type(fault).__name__}: {fault}. It is called with a neural.Paths.") from fault
+    if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
+        raise InputError("loss must return one number, as a tensor that depends on paths.log_weight or paths.controls.")
+    return value.reshape(())

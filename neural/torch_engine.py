@@ -1,0 +1,147 @@
+"""The plain torch engine: any module, any device, any loss."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hjb.neural import euler
+from hjb.neural.batch import LEAVES, Batch, Ends, Engine
+from hjb.neural.controls import Checked, Control
+from hjb.neural.network import Network
+from hjb.neural.paths import Paths
+from hjb.neural.streams import Stream
+from hjb.problem import Problem
+
+
+def trainable(control: Any) -> dict[str, Tensor]:
+    """The parameters that make up θ, in its order."""
+    named = control.named_parameters() if isinstance(control, torch.nn.Module) else ()
+    return {name: parameter for name, parameter in named if parameter.requires_grad}
+
+
+class TorchEngine(Engine):
+    def __init__(
+        self,
+        control: Control,
+        problem: Problem,
+        steps: int,
+        *,
+        noise_scale: bool = False,
+        sampling_control: Callable[[Tensor, float], Tensor] | None = None,
+        pathwise: bool = False,
+        device: torch.device,
+    ) -> None:
+        self.control, self.steps, self.device = control, steps, device
+        self.sampling_control, self.pathwise, self.noise_scale = sampling_control, pathwise, noise_scale
+        self.checked = Checked(control, problem, steps, device)
+        self.dt = problem.horizon / steps
+
+    def proposal(self, gain: float | Tensor = 1.0) -> euler.Proposal:
+        network = self.control
+        if not isinstance(network, Network):
+            return lambda x, t: (self.checked(x, t) if gain == 1 else gain * self.checked(x, t), None)
+        matrices = network.matrices(network.weights)
+        time = network.time_features(torch.arange(self.steps, dtype=torch.float64, device=self.device) * self.dt)
+
+        def propose(x: Tensor, t: float) -> tuple[Tensor, Tensor | None]:
+            z = network.inputs(x)
+            output = network.layers(z, time[round(t / self.dt)], matrices)
+            u, log_scale = network.head(z, output, self.dt if self.noise_scale else None)
+            return gain * u, log_scale
+
+        return propose
+
+    def _walk(
+        self, problem: Problem, stream: Stream, count: int, gain: float, starts: np.ndarray | None, pathwise: bool
+    ) -> Iterator[euler.Step]:
+        start = torch.tensor(problem.start if starts is None else starts, device=self.device).expand(count, -1)
+        normals = stream.normals(self.steps, count, problem.noise_dim, self.device)
+        given = self.sampling_control
+        v = given and (lambda x, t: gain * given(x, t))
+        return euler.walk(
+            problem, self.proposal(gain), start.contiguous(), normals, self.steps, sampling_control=v, pathwise=pathwise
+        )
+
+    def batch(
+        self, problem: Problem, stream: Stream, count: int, *, gain: float = 1.0, starts: np.ndarray | None = None
+    ) -> Batch:
+        with torch.enable_grad():
+            steps = list(self._walk(problem, stream, count, gain, starts, self.pathwise))
+            paths = euler.record(problem, steps, self.proposal(gain) if self.pathwise else None)
+        return _TorchBatch(self, paths, gain)
+
+    @torch.no_grad()
+    def ends(self, problem: Problem, stream: Stream, count: int) -> Ends:
+        log_ratio, work = torch.zeros(2, count, dtype=torch.float64, device=self.device)
+        for step in self._walk(problem, stream, count, 1.0, None, pathwise=False):
+            log_ratio += euler.step_log_ratio(step.control, step.log_scale, step.control, step.increment, self.dt)
+            if step.running_cost is not None:
+                work += step.running_cost * self.dt
+        work += problem.terminal_cost(step.next_state)
+        return Ends(*(values.cpu().numpy() for values in (log_ratio - work, work, step.next_state)))
+
+
+class _TorchBatch(Batch):
+    def __init__(self, engine: TorchEngine, attached: Paths, gain: float) -> None:
+        self._engine, self._attached, self._gain = engine, attached, gain
+
+        def cut(name: str) -> Any:
+            value = getattr(attached, name)
+            return None if value is None else value.detach().requires_grad_()
+
+        fetch = {**attached.fetch, "controls": lambda: cut("controls")}
+        self.paths = replace(attached, fetch=fetch, fetched={}, **{n: cut(n) for n in LEAVES if n != "controls"})
+
+    def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
+        parameters = list(trainable(self._engine.control).values())
+        outputs = [getattr(self._attached, name) for name in slopes]
+        parts = torch.autograd.grad(outputs, parameters, list(slopes.values()), materialize_grads=True)
+        return torch.cat([part.flatten() for part in parts])
+
+    def jacobian(self, used: Tensor) -> Tensor:
+        engine, paths = self._engine, self._attached
+        with torch.no_grad():
+            drawn = paths.increments + (paths.sampling_controls - paths.controls) * paths.dt
+        if isinstance(engine.control, Network):
+            rows = network_jacobian(engine.control, paths.states[:-1], drawn, paths.dt, self._gain, engine.noise_scale)
+        else:
+            rows = _module_jacobian(engine, paths, self._gain * drawn)
+        return torch.where(used[:, None], rows, 0)
+
+
+def network_jacobian(
+    network: Network, states: Tensor, drawn: Tensor, dt: float, gain: float | Tensor, noise_scale: bool
+) -> Tensor:
+    """(K, P) Each path gets a copy of the weights, so that one backward pass keeps the paths apart.
+
+    `states` is (N, K, dim), and `drawn` (N, K, m) is each step's noise as seen from u.
+    """
+    steps, count = drawn.shape[:2]
+    z, drawn = network.inputs(states.transpose(0, 1)), drawn.transpose(0, 1)
+    time = network.time_features(torch.arange(steps, dtype=torch.float64, device=z.device) * dt)
+    with torch.enable_grad():
+        copies = network.weights.detach().expand(count, -1).requires_grad_()
+        u, log_scale = network.head(z, network.layers(z, time, network.matrices(copies)), dt if noise_scale else None)
+        u = gain * u
+        log_ratio = euler.step_log_ratio(u, log_scale, u.detach(), drawn, dt)
+        return -torch.autograd.grad(log_ratio.sum(), copies)[0]
+
+
+def _module_jacobian(engine: TorchEngine, paths: Paths, scores: Tensor) -> Tensor:
+    """(K, P) for a user's module, by `torch.func` over the paths."""
+    module: Any = engine.control
+    parameters = {name: value.detach() for name, value in trainable(module).items()}
+
+    def pairing(parameters: dict[str, Tensor], x: Tensor, score: Tensor, t: float) -> Tensor:
+        return (torch.func.functional_call(module, parameters, (x[None], t)).flatten() * score).sum()
+
+    per_path = torch.func.vmap(torch.func.grad(pairing), in_dims=(None, 0, 0, None))
+    totals = {name: value.new_zeros(len(paths), *value.shape) for name, value in parameters.items()}
+    for x, score, t in zip(paths.states.to(engine.checked.dtype), scores, paths.times, strict=False):
+        for name, rows in per_path(parameters, x, score, t).items():
+            totals[name] += rows
+    return torch.cat([rows.reshape(len(paths), -1) for rows in totals.values()], 1)
