@@ -1,0 +1,94 @@
+"""Quadrature of the Euler chain, backwards from ψ_N = e^{−g}:
+
+    ψₙ(x) = e^{−f Δt} E ψₙ₊₁(x + bΔt + σΔW).
+
+Without a number of steps, a scheme refines Δt along with the grid, and extrapolation gives the SDE.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hjb.reference.errors import Unresolved
+from hjb.reference.grid import Box, Grid, defined
+from hjb.reference.scheme import Scheme
+from hjb.reference.table import Table, graded, slices_that_fit
+
+Move = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""A step from each node: its mean (n, k), its covariance (n or 1, k, k) and its cost fΔt (n,)."""
+
+Fields = Callable[[bool], list[np.ndarray]]
+"""Gives [Vₙ], followed by the k slopes if asked. Called only for the steps that are kept."""
+
+
+class Quadrature(Scheme):
+    """A scheme for the chain. Subclasses supply the backward sweep."""
+
+    @abstractmethod
+    def sweep(self, grid: Grid, steps: int, refinement: float) -> Iterator[Fields]:
+        """The fields at n = N, N − 1, …, 0. At N only V is asked for."""
+
+    def moves(self, grid: Grid, steps: int) -> Iterator[Move]:
+        """The steps n = N − 1, …, 0. The same object comes again while the coefficients stay the same."""
+        y, dt, move = grid.states, self.block.horizon / steps, None
+        for n in range(steps - 1, -1, -1):
+            if move is None or self.block.timed:
+                drift, covariance, cost = defined(self.block, y, n * self.block.horizon / steps)
+                move = y + drift * dt, covariance * dt, cost * dt
+            yield move
+
+    def run(self, grid: Grid, refinement: float, like: Table | None = None) -> Table:
+        assert self.steps is not None
+        return self.table(grid, self.steps, refinement, slopes=True)
+
+    def table(self, grid: Grid, steps: int, refinement: float, *, slopes: bool) -> Table:
+        channels = 1 + slopes * self.block.dim
+        most = slices_that_fit(grid, channels) if slopes else min(slices_that_fit(grid), 256)
+        kept = np.arange(steps + 1) if steps < most else np.unique((steps * graded(most)).round().astype(int))
+        rows = {n: row for row, n in enumerate(kept)}
+        values = np.empty((len(kept), channels, *grid.shape))
+        for n, fields in zip(range(steps, -1, -1), self.sweep(grid, steps, refinement), strict=True):
+            if n in rows:
+                values[rows[n]] = np.reshape(fields(slopes and n < steps), (-1, *grid.shape))
+        if not np.isfinite(values[(0, 0, *grid.start)]):
+            raise Unresolved
+        values[-1, 1:] = values[-2, 1:]
+        for row in values:
+            if not np.isfinite(row.sum()):
+                worst = np.max(row[0], where=np.isfinite(row[0]), initial=0) + 100
+                row[0], row[1:] = np.nan_to_num(row[0], nan=worst, posinf=worst), np.nan_to_num(row[1:])
+        return Table(grid, self.block.horizon * kept / steps, values)
+
+
+@dataclass(frozen=True, eq=False)
+class Extrapolated(Scheme):
+    """The SDE as the limit of chains, whose error is a series in Δt. The spacing follows √Δt."""
+
+    kind: type[Quadrature] | None = None
+
+    name = "extrapolated"
+    order = 1
+    series = True
+
+    def _chain(self, refinement: float) -> Quadrature:
+        assert self.kind is not None
+        first = 8 * max(4, math.ceil(self.block.horizon * self.survey.stiffness / 8))
+        return self.kind(self.block, self.survey, round(first * refinement), self.accuracy)
+
+    @property
+    def label(self) -> str:
+        return f"{self._chain(1).label}, {self.name}"
+
+    def spacing(self, box: Box, refinement: float) -> np.ndarray:
+        return self._chain(1).spacing(box, (1.25, 2, 1.5)[self.block.dim - 1]) / math.sqrt(refinement)
+
+    def work(self, grid: Grid, refinement: float) -> float:
+        return self._chain(refinement).work(grid, math.sqrt(refinement))
+
+    def run(self, grid: Grid, refinement: float, like: Table | None = None) -> Table:
+        chain = self._chain(refinement)
+        assert chain.steps is not None
+        return chain.table(grid, chain.steps, math.sqrt(refinement), slopes=False)

@@ -1,0 +1,56 @@
+"""From a scheme's answers at growing refinements to one answer and a bound on its error."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+WINDOWS = (1, 3, 6)
+"""How many of the finest levels an extrapolation may use."""
+
+
+def refinement(level: int) -> float:
+    """1, 1.5, 2, 3, 4, 6, …: a ladder whose rungs are cheaper than doublings."""
+    return 2 ** (level // 2) * (1.5 if level % 2 else 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """`weights` combine the levels into `log_z`, and `previous` into the estimate before it."""
+
+    log_z: float
+    error: float
+    weights: np.ndarray
+    previous: np.ndarray
+
+
+def estimate(refinements: list[float], answers: list[float], series: float | None) -> Estimate:
+    """The best estimate from three levels or more. `series` is p if the error is a series in refinement⁻ᵖ."""
+    count, found = len(answers), []
+    sizes = np.array(refinements) ** -(series or 1.0)
+    for window in WINDOWS if series else WINDOWS[:1]:
+        weights = np.array([_to_zero(sizes, max(0, end - window), end) for end in range(1, count + 1)][-4:])
+        limits = weights @ (np.array(answers) - answers[-1])
+        found.append(
+            Estimate(answers[-1] + limits[-1], tail(np.abs(np.diff(limits))), weights[-1], weights[-2])
+        )
+    return min(found, key=lambda each: each.error)
+
+
+def tail(changes: np.ndarray) -> float:
+    """A bound on all further changes of a sequence, from its last two or three.
+
+    One small change may be luck. Only changes that have shrunk fast twice running are taken at their word.
+    """
+    shrunk = changes[1:] <= 0.4 * changes[:-1]
+    if not shrunk[-1]:
+        return float(4 * changes[-2:].max())
+    return float(max(1.5 * changes[-1], changes[-2] / (4 if len(shrunk) > 1 and shrunk.all() else 1)))
+
+
+def _to_zero(sizes: np.ndarray, begin: int, end: int) -> np.ndarray:
+    """Weights that extrapolate the levels begin:end to size 0."""
+    weights = np.zeros(len(sizes))
+    for i in range(begin, end):
+        others = np.delete(sizes[begin:end], i - begin)
+        weights[i] = np.prod(others / (others - sizes[i]))
+    return weights

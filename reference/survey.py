@@ -1,0 +1,157 @@
+"""Find where optimal paths go, before any grid is laid, and refuse a problem that has no finite answer.
+
+Scouts evolve towards the least action. The box holds every scout within `depth` of it.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hjb.errors import SolveError
+from hjb.reference.block import Block
+from hjb.reference.errors import infinite_z
+from hjb.reference.grid import Box, Chart
+from hjb.reference.scouts import ESCAPED, Scouts, bursts, stiffness, travel
+
+LIKELY = 15.0
+"""Paths within this action of the best are too common to ignore."""
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """A first `box`, near-optimal `paths` (times, n, k), and the drift's `stiffness` along them."""
+
+    box: Box
+    paths: np.ndarray
+    stiffness: float
+
+
+def survey(block: Block, steps: int | None, tol: float) -> Survey:
+    """Survey the SDE, or its chain of `steps` steps, for a box that loses far less than `tol` of Z."""
+    chart, dim = Chart.of(block, chain=steps is not None), block.dim
+    depth = max(-math.log(min(tol, 0.01)) + 6, (50, 18, 0)[dim - 1])
+    rate = max(stiffness(block, np.zeros((1, dim)), t)[0] for t in block.times)
+    legs = int(np.clip(block.horizon * rate / 1.5, 24 if dim == 1 else 48, 600))
+    euler = steps is not None and steps <= 2 * legs
+    troop = _evolve(block, chart, steps if steps and euler else legs, depth, euler)
+
+    action = np.concatenate([each.action for each in troop])
+    paths = np.concatenate([each.paths for each in troop], axis=1)
+    if action.min() == np.inf:
+        raise SolveError(
+            "Z is 0: no path was found on which the cost is finite. "
+            "Check that terminal_cost is finite somewhere that the noise can reach."
+        )
+    good = paths[:, action <= action.min() + depth]
+    free = paths[:, np.concatenate([each.effort for each in troop]) <= depth]
+    needed = _hull(chart, good)
+    # Paths without control are covered too, as far as that is cheap, since controls are compared along them.
+    allowed = needed + (2, 0.5, 0.25)[dim - 1] * np.ptp(needed, axis=0) * [[-1], [1]]
+    edges = _hull(chart, np.concatenate([good, free], axis=1)).clip(*allowed)
+    size = np.where(np.ptp(edges, axis=0) > 0, np.ptp(edges, axis=0), block.scale)
+    edges = edges + (0.15, 0.08, 0.06)[dim - 1] * size * [[-1], [1]]
+
+    speed, rate = np.zeros(dim), 0.0
+    likely = paths[:, np.argsort(action)[: max(8, np.sum(action <= action.min() + 6))][:200]]
+    likely = likely[:, np.isfinite(likely).all((0, 2))]
+    for n in np.linspace(0, len(paths) - 1, 4 if dim == 1 else 12).astype(int):
+        t = block.horizon * n / (len(paths) - 1)
+        speed = np.maximum(speed, np.abs(chart.dynamics(block, chart.inward(good[n]), t)[0]).max(0))
+        rate = max(rate, stiffness(block, likely[n, :32], t).max())
+    return Survey(Box(chart, edges, 2 * speed + 8 * size / block.horizon), likely, rate)
+
+
+def _hull(chart: Chart, paths: np.ndarray) -> np.ndarray:
+    z = chart.inward(paths.reshape(-1, paths.shape[2]))
+    return np.array([np.nanmin(z, axis=0), np.nanmax(z, axis=0)])
+
+
+def _evolve(block: Block, chart: Chart, legs: int, depth: float, euler: bool) -> list[Scouts]:
+    """Generations of scouts, until neither the least action nor the region near it changes much."""
+    random, dim, reach = np.random.default_rng(0), block.dim, math.sqrt(2 * depth)
+    count = 128 * dim**2
+    goals = _goals(block, chart)
+    norms = np.r_[0, reach * np.linspace(0.02, 0.999, count) ** 0.5, np.geomspace(reach, 1e6, count // 2)]
+    pushes = bursts(random, legs, dim, np.r_[norms, np.zeros(len(goals))])
+    troop, best, hull, calm = [], np.inf, np.zeros((2, dim)), 0
+    elite, scores = pushes[:, :0], np.zeros(0)
+    for generation in range(60):
+        troop.append(scouts := travel(block, chart, pushes, goals, euler=euler))
+        elite, scores = np.concatenate([elite, scouts.pushes], axis=1), np.r_[scores, scouts.action]
+        order = np.argsort(scores)[: max(16, np.sum(scores <= scores.min() + depth / 2))][:count]
+        elite, scores = elite[:, order], scores[order]
+        _refuse(block, scouts, troop[0].action[0], scores[0], euler)
+        if scores[0] < np.inf:
+            good = [each.paths[:, each.action <= scores[0] + depth] for each in troop]
+            before, hull = hull, _hull(chart, np.concatenate(good, axis=1))
+            settled = (np.abs(hull - before) <= 0.2 * np.ptp(hull, axis=0)).all()
+            calm = calm + 1 if settled and best - scores[0] < depth / 10 else 0
+            if calm >= 2 * dim - 1:
+                break
+        elif generation > 8:
+            break
+        best, goals = scores[0], goals[:0]
+        rank = (len(order) * random.random((3, 2 * count)) ** 2).astype(int)
+        blend = random.uniform(-0.7, 0.7, (2 * count, 1)) * random.integers(0, 2, (2 * count, 1))
+        pushes = elite[:, rank[0]] + blend * (elite[:, rank[1]] - elite[:, rank[2]])
+        pushes *= np.exp(
+            random.standard_normal((2 * count, 1)) * 10 ** random.uniform(-4, -0.5, (2 * count, 1))
+        )
+        norms = reach * random.random(2 * count)
+        norms[::3] *= np.geomspace(0.1, 3 + np.linalg.norm(elite[:, 0]) / reach, len(norms[::3]))
+        pushes = np.nan_to_num(pushes) + bursts(random, legs, dim, norms)
+    return troop
+
+
+def _goals(block: Block, chart: Chart) -> np.ndarray:
+    """End points worth a visit: in each shell around the start, where g is least. Each comes three times."""
+    shells, each = 32, 128 * block.dim**2
+    radius = np.r_[np.linspace(0, 12, 13), np.geomspace(14, 1e4, 18), 1e5, 1e6]
+    random = np.random.default_rng(1)
+    direction = random.standard_normal((shells, each, block.dim))
+    length = radius[:-1, None] + np.diff(radius)[:, None] * random.random((shells, each))
+    y = direction * (length / np.linalg.norm(direction, axis=2))[:, :, None] * block.scale
+    y = np.clip(y, 0.999 * chart.floor, 0.999 * chart.ceiling)
+    cost = block.terminal_cost(y.reshape(-1, block.dim)).reshape(shells, each)
+    cost = np.where(np.isnan(cost), np.inf, cost + length**2 / 2)
+    return np.repeat(y[np.arange(shells), cost.argmin(1)][cost.min(1) < np.inf], 3, axis=0)
+
+
+def _refuse(block: Block, scouts: Scouts, idle: float, best: float, euler: bool) -> None:
+    """Raise if likely paths explode or meet NaN, or if ever farther ones gain more than they cost."""
+    escaped = (np.abs(scouts.paths) > ESCAPED).any((0, 2))
+    spent = 0.5 * np.nancumsum(np.square(scouts.pushes).sum(2), axis=0)
+    # An Euler chain with a steep drift always explodes on some rare paths, at no harm to Z.
+    if (escaped & (scouts.effort < (1 if euler else LIKELY))).any():
+        remedy = (
+            "Use more steps, or check the drift's sign."
+            if euler
+            else "Check its sign, or shorten the horizon."
+        )
+        raise SolveError(f"The drift explodes: paths run off to infinity before the horizon. {remedy}")
+    leader = scouts.action.argmin()
+    rarity = LIKELY + (scouts.effort[leader] if scouts.action[leader] <= best + 1 < np.inf else 0)
+    for path in np.flatnonzero(np.isnan(scouts.running + scouts.final + scouts.paths[-1].sum(1)) & ~escaped):
+        last = np.isfinite(scouts.paths[:, path]).all(1).sum() - 1
+        if spent[min(last, len(spent) - 1), path] < rarity:
+            _name_nan(block, scouts.paths[: last + 1, path])
+    action = np.where(escaped, np.inf, scouts.action)
+    if (action == -np.inf).any() or ((scouts.effort > 1e9) & (action <= min(best, idle) + LIKELY)).any():
+        if min(best, idle) < 1e8:
+            raise infinite_z("the cost falls faster on far paths than their probability does")
+
+
+def _name_nan(block: Block, path: np.ndarray) -> None:
+    """Raise for the first coefficient that is NaN on `path` (states, k), unless it merely overflowed far away."""
+    names = "drift", "diffusion", "running_cost", "terminal_cost"
+    for n, y in enumerate(path):
+        t = block.horizon * n / max(len(path) - 1, 1)
+        values = block.coefficients(y[None], t)[: 4 if n == len(path) - 1 else 3]
+        for name, value in zip(names, values, strict=False):
+            if np.isnan(value).any():
+                x = np.array2string(block.states(y[None])[0], precision=4, threshold=8)
+                raise SolveError(
+                    f"{name} is NaN at x = {x}, where paths go. "
+                    "Define it there, for instance with maximum(x, 0) inside sqrt or log."
+                )

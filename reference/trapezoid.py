@@ -1,0 +1,104 @@
+"""The chain in one dimension, by the trapezoid rule on log ψ, which no tail can underflow."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from hjb import threads
+from hjb.kernels import kernel
+from hjb.reference.chain import Fields, Quadrature
+from hjb.reference.grid import Box, Grid
+from hjb.reference.interpolation import shares
+from hjb.reference.terminal import final_cost, masses
+
+NEGLIGIBLE = 34.0
+
+
+class Trapezoid(Quadrature):
+    name = "quadrature"
+    order = math.inf
+    """Faster than any power, once the spacing is below the width of a step."""
+
+    @cached_property
+    def _step_width(self) -> float:
+        """The least σ√Δt in the chart along likely paths, short of the places where noise vanishes."""
+        assert self.steps is not None
+        chart, block = self.survey.box.chart, self.block
+        z = chart.inward(self.survey.paths[:, :16].reshape(-1, 1))
+        variance = np.concatenate([chart.dynamics(block, z, t)[1].ravel() for t in block.times])
+        return math.sqrt(max(variance.min(), variance.mean() / 64) * block.horizon / self.steps)
+
+    def spacing(self, box: Box, refinement: float) -> np.ndarray:
+        return np.minimum(super().spacing(box, refinement), 0.9 * self._step_width / refinement)
+
+    def work(self, grid: Grid, refinement: float) -> float:
+        assert self.steps is not None
+        band = min(grid.size, 20 * self._step_width / grid.spacing.item())
+        return self.steps * (5e-5 + 1e-8 * band * grid.size)
+
+    def sweep(self, grid: Grid, steps: int, refinement: float) -> Iterator[Fields]:
+        chart = grid.box.chart
+        value = final_cost(self.block, chart, grid.nodes)
+        yield lambda slopes: [value]
+        y = grid.states[:, 0]
+        cell = grid.spacing * chart.stretch(grid.nodes)[:, 0] * np.ones(grid.size)
+        nodes, terms = (y, np.log(cell) - value) if self.accuracy is None else self._rough_end(grid)
+        for mean, covariance, cost in self.moves(grid, steps):
+            # A step narrower than a cell would fall between the nodes. Widening it errs less on each finer grid.
+            width = np.maximum(np.sqrt(covariance[:, 0, 0]), 0.7 * cell)
+            result = average(nodes, terms, mean[:, 0], width)
+            value = cost + result[:, 0]
+            yield lambda slopes, value=value, slope=result[:, 1]: [value, slope][: 1 + slopes]  # type: ignore[misc]
+            nodes, terms = y, np.log(cell) - value
+
+    def _rough_end(self, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+        """Ascending states and log weights for the measure e^{−g} dy."""
+        assert self.accuracy is not None
+        batches = [(np.zeros((1, 1)), np.full(1, -np.inf)), *masses(self.block, grid, self.accuracy)]
+        z, terms = (np.concatenate(column) for column in zip(*batches, strict=True))
+        chart, order = grid.box.chart, np.argsort(z[:, 0])
+        return chart.outward(z)[order, 0], (terms + np.log(chart.stretch(z)[:, 0]))[order]
+
+
+def average(nodes: np.ndarray, terms: np.ndarray, mean: np.ndarray, width: np.ndarray) -> np.ndarray:
+    """W = −log Σⱼ exp(termsⱼ) N(nodesⱼ; mean, width²) and ∂W/∂mean, as (n, 2)."""
+    bounds = np.array([np.maximum.accumulate(terms), np.maximum.accumulate(terms[::-1])[::-1]])
+    first, result = np.searchsorted(nodes, mean), np.empty((len(mean), 2))
+    threads.parallel_map(
+        lambda part: _average(nodes, terms, bounds, first[part], mean[part], width[part], result[part]),
+        shares(len(mean), 300),
+    )
+    return result
+
+
+@kernel(fastmath={"contract", "arcp"})
+def _average(
+    nodes: np.ndarray,
+    terms: np.ndarray,
+    bounds: np.ndarray,
+    first: np.ndarray,
+    mean: np.ndarray,
+    width: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """Walks out from the mean until even the largest term beyond, in `bounds`, would be negligible."""
+    for i in range(len(mean)):
+        top, total, moment = -1e300, 0.0, 0.0
+        for side in range(2):
+            j = first[i] + side - 1
+            while 0 <= j < len(nodes):
+                z = (nodes[j] - mean[i]) / width[i]
+                if not bounds[side, j] - z * z / 2 > top - NEGLIGIBLE:
+                    break
+                term = terms[j] - z * z / 2
+                if term > top:
+                    shrink = math.exp(top - term) if term < top + NEGLIGIBLE else 0.0
+                    top, total, moment = term, total * shrink + 1, moment * shrink + z
+                elif term > top - NEGLIGIBLE:
+                    weight = math.exp(term - top)
+                    total, moment = total + weight, moment + weight * z
+                j += 2 * side - 1
+        result[i, 0] = -top - np.log(total / (width[i] * math.sqrt(2 * math.pi)))
+        result[i, 1] = -moment / (total * width[i])
