@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 END_RATES = (4.0, 16.0, 64.0)
 """The time features exp(−c(T − t)/T) resolve the layer in which u* turns into −σᵀ∇g."""
 
-NOISE_GAIN = 4.0
+NOISE_GAIN = 16.0
 NOISE_BOUND = 1 / 3
 """|log s| stays below this. At s² ≤ ½ a Gaussian step would give weights of infinite variance."""
 
@@ -63,8 +63,11 @@ class Architecture:
         links = [Link(source, target, self.sizes[source], self.sizes[target]) for source, target in pairs]
         if self.kind == "mlp":  # t enters the first layer only
             return tuple(link._replace(rows=1) if link.source == "time" != link.target != "first" else link for link in links)
-        shortcuts = ["first"] + ["state"] * (self.linear or dense)
-        return (*links, *(Link(source, "output", self.sizes[source], self.noise_dim) for source in shortcuts))
+        import os
+        links.append(Link("first", "output", self.sizes["first"], self.sizes["output"] if os.environ.get("SH","1")=="1" else self.noise_dim))
+        if self.linear or dense:
+            links.append(Link("state", "output", self.sizes["state"], self.noise_dim))
+        return tuple(links)
 
     @property
     def parameter_count(self) -> int:

@@ -131,7 +131,7 @@ def radius(mean_square: Any, sqrt: Any) -> Any:
 
 def noise_slope(step_share: float) -> float:
     """log s = NOISE_BOUND·tanh(slope·output), for a step that is this share of the horizon."""
-    return NOISE_GAIN * step_share / NOISE_BOUND
+    return float(os.environ.get("NG",NOISE_GAIN)) * step_share / NOISE_BOUND
 
 
 import os

@@ -68,7 +68,7 @@ def gauss_newton(descent: Descent, memory: Memory) -> tuple[Tensor, Memory]:
     dual = torch.linalg.solve_triangular(factor.T, half, upper=True)[:, 0]
     step = prior + centred(dual).to(jacobian.dtype) @ jacobian
     fitted = residual - damping * dual  # Jδ
-    allowed = K("CAP",0.5) + K("CAPV",0.02) * residual.square().mean()
+    allowed = K("CAP",2) + K("CAPV",0.02) * residual.square().mean()
     shrink = (allowed / (0.5 * (descent.rate * fitted).square().mean())).sqrt().clamp(max=1).to(step.dtype)
     return descent.rate * shrink * step, {"step": shrink * step}
 

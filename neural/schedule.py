@@ -11,7 +11,7 @@ from hjb.neural.optimisers import K
 EXPLORING = K("EXPL",0.25)
 """The share of a limited run that explores."""
 DECAY_FROM = K("DF",0.3)
-FINAL_RATE = K("FR",0.02)
+FINAL_RATE = K("FR",0.15)
 
 _WINDOW = 30
 _LONGEST_HOLD = {"gauss-newton": 2_000, "adam": 10_000}

@@ -88,7 +88,7 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
         return None if asked[field] is None else whole_number(field, asked[field], least, most)
 
     steps, width = steps_for(problem, control, asked["steps"]), given("width", 1, MAX_WIDTH)
-    batch = given("batch", 2, MAX_BATCH) or 256
+    batch = given("batch", 2, MAX_BATCH) or 512
     if spread and batch % PATHS_PER_START:
         raise InputError(f"batch must be a multiple of {PATHS_PER_START}, the paths from each start, but is {batch}.")
     check_record_size("batch", problem, batch, steps)
@@ -98,7 +98,7 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
         raise InputError(f"batch: gauss-newton takes up to {most:,} paths with this network. Take fewer, or use adam.")
     if asked["y0"] is not None and not math.isfinite(asked["y0"]):
         raise InputError(f"y0 must be a finite number, but is {asked['y0']}.")
-    default_rate = K("LR",0.2) if newton else 0.005
+    default_rate = K("LR",0.5) if newton else 0.005
     return Settings(
         loss=name,
         optimizer=optimizer,

@@ -47,6 +47,9 @@ Threads = Annotated[
     int | None, typer.Option("--threads", help="How many threads to use. Default: all cores.")
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
+StartSpread = Annotated[
+    float | None, typer.Option(help="Draw starts from a normal around the start, with this standard deviation.")
+]
 
 _LINE_EVERY = 2.0
 
@@ -88,6 +91,11 @@ def read_control(name: str, problem: hjb.Problem) -> Any:
     from hjb import neural
 
     return neural.load(Path(name), problem=problem)
+
+
+def read_loss(name: str | None) -> Any:
+    """A loss's name as it is, or the function at `file.py:name`."""
+    return load_object(name) if name and names_python_object(name) else name
 
 
 @contextmanager
