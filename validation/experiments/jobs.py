@@ -1,0 +1,154 @@
+"""Runs a figure's curves, one after another or in processes, so that a broken-off figure can go on later."""
+
+import math
+import multiprocessing
+import os
+import shutil
+import signal
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hjb import load_problem, neural, threads
+from hjb.errors import SolveError
+from hjb.validation.control.trial import Trial
+from hjb.validation.experiments.curves import Curve, follow, from_csv, to_csv
+from hjb.validation.experiments.paper import DEFAULT, SLOW_Y0, Setting, training_options
+from hjb.validation.experiments.yardstick import Yardstick
+from hjb.validation.files import write_together
+from hjb.validation.threads import few_threads
+
+_TRIAL_ITERATIONS = 4
+_USUAL_LENGTH = 1000  # of a default run, which stops by itself
+
+
+@cache
+def _yardstick(name: str, dim: int, paths: int) -> Yardstick:
+    problem = load_problem(name, dim=dim)
+    return Yardstick(Trial(problem, neural.steps_for(problem), 0), paths)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One curve. `iterations` of None trains until it has converged. Checkpoints go under `folder`, if any."""
+
+    setting: Setting
+    label: str
+    seed: int
+    iterations: int | None
+    quick: bool
+    folder: Path | None
+
+    @property
+    def yardstick(self) -> Yardstick:
+        return _yardstick(self.setting.problem, self.setting.dim, 128 if self.quick else 512)
+
+    @property
+    def scores(self) -> int:
+        return 10 if self.quick else 40 if self.label == DEFAULT else 80
+
+    def options(self) -> dict[str, Any]:
+        field = self.yardstick.field
+        assert field is not None
+        problem, value = field.solution.problem, -field.solution.log_z
+        return training_options(self.setting, self.label, problem, value, self.seed)
+
+    def seconds(self) -> float:
+        """An estimate for one core, from a few iterations and one score."""
+        with threads.limit(1), few_threads():
+            problem = self.yardstick.trial.problem
+            run = neural.train(problem, iterations=_TRIAL_ITERATIONS, device="cpu", **self.options())
+            began, clock = time.perf_counter(), run.history["seconds"]
+            self.yardstick(run.control)
+        pace = min(clock[1:] - clock[:-1], default=0.0)
+        return pace * (self.iterations or _USUAL_LENGTH) + self.scores * (time.perf_counter() - began)
+
+    def run(self, show: Callable[[str], None] | None = None) -> Curve:
+        curve = Curve(self.setting.title, self.label, self.seed)
+        options = self.options() | {"iterations": self.iterations}
+        key = zlib.crc32(f"{curve.group} {self.label} {self.iterations} {self.quick}".encode())
+        place = self.folder and self.folder / f"{key:08x}-seed-{self.seed}"
+        if place is not None:
+            if (place / "curve.csv").exists():
+                (earlier,) = from_csv(place / "curve.csv")
+                if earlier.status != "running":
+                    return earlier
+                if self.label not in SLOW_Y0:  # a checkpoint does not hold their y₀
+                    curve = earlier
+            options |= {"out": place, "resume": bool(curve.points), "overwrite": not curve.points}
+        saved = len(curve.points)
+
+        def watch(curve: Curve, state: neural.Progress) -> None:
+            nonlocal saved
+            if place is not None and len(curve.points) != saved:
+                write_together(place, {"curve.csv": to_csv([curve])})
+                saved = len(curve.points)
+            if show is not None:
+                show(f"{curve.group}, {self.label}, seed {self.seed}: iteration {state.iteration:,}")
+
+        curve = follow(curve, self.yardstick, self.scores, watch, **options)
+        if place is not None:
+            write_together(place, {"curve.csv": to_csv([curve])})
+        return curve
+
+
+def estimate(jobs: Sequence[Job]) -> list[float]:
+    """Each job's core-seconds. Seeds share one trial."""
+    trials = {(job.setting.title, job.label): job for job in jobs}
+    seconds = {key: job.seconds() for key, job in trials.items()}
+    return [seconds[job.setting.title, job.label] for job in jobs]
+
+
+def run_all(
+    jobs: Sequence[Job], costs: Sequence[float], processes: int, show: Callable[[str], None]
+) -> list[Curve]:
+    if processes == 1:
+        return [job.run(show) for job in jobs]
+    curves: dict[int, Curve] = {}
+    for index, curve in _in_processes(jobs, costs, processes):
+        curves[index] = curve
+        show(f"{len(curves)} of {len(jobs)} runs done")
+    return [curves[index] for index in range(len(jobs))]
+
+
+def _in_processes(jobs: Sequence[Job], costs: Sequence[float], processes: int) -> Iterator[tuple[int, Curve]]:
+    """The longest jobs start first."""
+    context, others = multiprocessing.get_context("spawn"), set(multiprocessing.active_children())
+    with ProcessPoolExecutor(processes, context, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        order = sorted(range(len(jobs)), key=lambda index: -costs[index])
+        futures = {pool.submit(_work, jobs[index], os.getpid()): index for index in order}
+        try:
+            for future in as_completed(futures):
+                yield futures[future], future.result()
+        except BaseException as fault:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.terminate()
+            if isinstance(fault, BrokenProcessPool):
+                raise SolveError(
+                    "A worker process died, perhaps for lack of memory. Take fewer jobs."
+                ) from None
+            raise
+
+
+def _work(job: Job, parent: int) -> Curve:
+    def stop_if_orphaned(line: str) -> None:
+        if os.getppid() != parent:
+            os._exit(1)
+
+    with threads.limit(1), few_threads():
+        return job.run(stop_if_orphaned)
+
+
+def discard(folder: Path | None) -> None:
+    if folder is not None:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def duration(seconds: float) -> str:
+    return f"{math.ceil(seconds)} s" if seconds < 120 else f"{seconds / 60:.0f} min"
