@@ -21,6 +21,7 @@ class Block:
     problem: Problem
     basis: np.ndarray
     dual: np.ndarray
+    origin: np.ndarray
     anchor: np.ndarray
     surplus: float = 0.0
     timed: bool = True
@@ -33,7 +34,7 @@ class Block:
     def of(cls, problem: Problem) -> "Block":
         """The whole problem, with what a Python function leaves unsaid found by probing."""
         identity = np.eye(problem.dim)
-        whole = cls(problem, identity, identity, problem.start, additive=not problem.diffusion.uses_state)
+        whole = cls(problem, identity, identity, problem.start, problem.start, additive=not problem.diffusion.uses_state)
         fields = {"drift": problem.drift, "diffusion": problem.diffusion.entries}
         fields |= {"running_cost": problem.running_cost, "terminal_cost": problem.terminal_cost}
         opaque = [c for name, c in fields.items() if callable(problem.definition[name])]
@@ -66,10 +67,6 @@ class Block:
     def horizon(self) -> float:
         return self.problem.horizon
 
-    @cached_property
-    def origin(self) -> np.ndarray:
-        return self.anchor - self.basis @ ((self.anchor - self.problem.start) @ self.dual)
-
     def states(self, y: np.ndarray) -> np.ndarray:
         """(n, k) to the problem's states (n, dim)."""
         return np.dot(y, self.basis.T) + self.origin
@@ -84,6 +81,14 @@ class Block:
         entries = diffusion.entries(self.states(0 * y[:1] if self.additive else y), t)
         factor = self.dual.T * entries[:, None, :] if diffusion.is_diagonal else self.dual.T @ entries
         return factor @ factor.mT if self.dim > 3 else np.einsum("nim,njm->nij", factor, factor)
+
+    def stiffness(self, y: np.ndarray, t: float) -> np.ndarray:
+        """The spectral radius of the drift's Jacobian at states (n, k)."""
+        shifts = 1e-2 * np.diag(self.scale)
+        sides = [self.drift((y[:, None] + side * shifts).reshape(-1, self.dim), t) for side in (1, -1)]
+        jacobian = (sides[0] - sides[1]).reshape(len(y), self.dim, self.dim) / (2e-2 * self.scale[:, None])
+        jacobian[~np.isfinite(jacobian)] = 0
+        return np.abs(jacobian[:, 0] if self.dim == 1 else np.linalg.eigvals(jacobian)).max(1)
 
     def running_cost(self, y: np.ndarray, t: float) -> np.ndarray:
         """f, of shape (n,)."""
@@ -101,6 +106,23 @@ class Block:
     def times(self) -> np.ndarray:
         """Times at which to test a claim about the coefficients."""
         return self.horizon * (np.arange(13) * 0.618034 % 1 if self.timed else np.zeros(1))
+
+    @cached_property
+    def uncorrelated(self) -> bool:
+        """Whether the covariance is diagonal."""
+        y = self.probes(256)
+        covariance = np.nan_to_num(np.concatenate([self.covariance(y, t) for t in self.times]), posinf=0)
+        size = np.trace(np.abs(covariance), axis1=1, axis2=2)[:, None, None]
+        spread = np.sqrt(np.einsum("nii->ni", covariance) + 1e-8 * size[:, 0])
+        limit = 1e-11 * spread[:, :, None] * spread[:, None, :]
+        return bool((np.abs(np.tril(covariance, -1)) <= limit).all())
+
+    @cached_property
+    def noisy(self) -> np.ndarray:
+        """Which coordinates the noise acts on directly: (k,)."""
+        y = self.probes(8, farthest=3)
+        variance = np.concatenate([np.einsum("nii->ni", self.covariance(y, t)) for t in self.times])
+        return (variance * self.horizon > 1e-14 * self.scale**2).any(0)
 
     @cached_property
     def scale(self) -> np.ndarray:

@@ -9,27 +9,39 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from hjb.reference.errors import Unresolved
 from hjb.reference.grid import Box, Grid, defined
 from hjb.reference.scheme import Scheme
-from hjb.reference.table import Table, graded, slices_that_fit
+from hjb.reference.table import Table, slices_that_fit
+from hjb.reference.timeline import graded
 
 Move = tuple[np.ndarray, np.ndarray, np.ndarray]
 """A step from each node: its mean (n, k), its covariance (n or 1, k, k) and its cost fΔt (n,)."""
 
-Fields = Callable[[bool], list[np.ndarray]]
-"""Gives [Vₙ], followed by the k slopes if asked. Called only for the steps that are kept."""
+
+class Step(NamedTuple):
+    """Vₙ at the nodes. `slopes()` gives p (k, n), and is called only for the steps that are kept."""
+
+    value: np.ndarray
+    slopes: Callable[[], np.ndarray] | None = None
+
+
+def gauss_hermite(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights for the mean over a standard normal variable."""
+    z, weights = np.polynomial.hermite_e.hermegauss(count)
+    return z, weights / weights.sum()
 
 
 class Quadrature(Scheme):
     """A scheme for the chain. Subclasses supply the backward sweep."""
 
     @abstractmethod
-    def sweep(self, grid: Grid, steps: int, refinement: float) -> Iterator[Fields]:
-        """The fields at n = N, N − 1, …, 0. At N only V is asked for."""
+    def sweep(self, grid: Grid, steps: int, refinement: float) -> Iterator[Step]:
+        """The fields at n = N, N − 1, …, 0."""
 
     def moves(self, grid: Grid, steps: int) -> Iterator[Move]:
         """The steps n = N − 1, …, 0. The same object comes again while the coefficients stay the same."""
@@ -50,16 +62,18 @@ class Quadrature(Scheme):
         kept = np.arange(steps + 1) if steps < most else np.unique((steps * graded(most)).round().astype(int))
         rows = {n: row for row, n in enumerate(kept)}
         values = np.empty((len(kept), channels, *grid.shape))
-        for n, fields in zip(range(steps, -1, -1), self.sweep(grid, steps, refinement), strict=True):
+        for n, step in zip(range(steps, -1, -1), self.sweep(grid, steps, refinement), strict=True):
             if n in rows:
-                values[rows[n]] = np.reshape(fields(slopes and n < steps), (-1, *grid.shape))
+                values[rows[n], 0] = step.value.reshape(grid.shape)
+                if slopes and step.slopes:
+                    values[rows[n], 1:] = step.slopes().reshape(-1, *grid.shape)
         if not np.isfinite(values[(0, 0, *grid.start)]):
             raise Unresolved
         values[-1, 1:] = values[-2, 1:]
         for row in values:
             if not np.isfinite(row.sum()):
                 worst = np.max(row[0], where=np.isfinite(row[0]), initial=0) + 100
-                row[0], row[1:] = np.nan_to_num(row[0], nan=worst, posinf=worst), np.nan_to_num(row[1:])
+                row[0], row[1:] = np.nan_to_num(row[0], nan=worst, posinf=worst), np.nan_to_num(row[1:], posinf=0, neginf=0)
         return Table(grid, self.block.horizon * kept / steps, values)
 
 

@@ -1,4 +1,4 @@
-"""The linear scheme in one dimension, for ψ = e^{−V}:
+"""The linear scheme, for ψ = e^{−V}:
 
     ∂ψ/∂t + b ψ' + ½a ψ'' − f ψ = 0,      ψ(T) = e^{−g}.
 
@@ -6,6 +6,7 @@ Exponentially fitted differences and Crank–Nicolson steps leave an error that 
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from hjb.kernels import kernel
 from hjb.reference.errors import Unresolved
 from hjb.reference.grid import Grid
 from hjb.reference.scheme import FLOOR, Scheme, minus_log
-from hjb.reference.table import Table, graded, slices_that_fit
+from hjb.reference.table import Table, slices_that_fit
 from hjb.reference.terminal import final_density
+from hjb.reference.timeline import timeline
 
 
 class CrankNicolson(Scheme):
@@ -22,52 +24,70 @@ class CrankNicolson(Scheme):
     order = 2
     series = True
 
-    def _steps(self, refinement: float) -> int:
+    @cached_property
+    def _steps(self) -> int:
         """Enough that the short first steps damp the grid's own frequencies, which later ones would not."""
         box, block = self.survey.box, self.block
-        variance = box.chart.dynamics(block, np.zeros((1, 1)), block.horizon)[1].item()
-        cells = math.sqrt(variance * block.horizon) / self.spacing(box, 1).item()
-        return round(refinement * 16 * max(2, math.ceil(cells / 5), 4 * block.timed))
+        variance = np.diag(box.chart.dynamics(block, np.zeros((1, block.dim)), block.horizon)[1][0])
+        cells = np.max(np.sqrt(variance * block.horizon) / self.spacing(box, 1))
+        return 8 * max(4 if block.dim == 1 else 3, math.ceil(cells / 2.5), 8 // block.dim * block.timed)
 
     def work(self, grid: Grid, refinement: float) -> float:
-        return self._steps(refinement) * (1e-4 + 5e-8 * grid.size if self.block.timed else 1e-8 * grid.size)
+        nodes = grid.size * self.block.dim
+        return self._steps * refinement * (1e-4 + 4e-8 * nodes if self.block.timed else 6e-9 * nodes)
+
+    def advance(self, density: np.ndarray, rates: np.ndarray, steps: np.ndarray) -> None:
+        """Take ψ back by each Δt in `steps`, in place."""
+        _march(density, rates, steps)
 
     def run(self, grid: Grid, refinement: float, like: Table | None = None) -> Table:
-        block, steps = self.block, self._steps(refinement)
-        times = block.horizon * graded(steps)
-        most = min(512 if block.timed else 128, slices_that_fit(grid))
+        block, times = self.block, timeline(self.block, self._steps, refinement)
+        steps = len(times) - 1
+        most = min((128, 64, 32)[block.dim - 1] * (4 if block.timed else 1), slices_that_fit(grid))
         kept = np.unique(np.linspace(0, steps, min(steps, most) + 1).round().astype(int))
         density, shift = final_density(block, grid, self.accuracy, sharp=False)
-        slices, shifts = np.empty((len(kept), grid.size)), np.empty(len(kept))
-        slices[-1], shifts[-1] = density, shift
-        rates = None
+        values, rates = np.empty((len(kept), 1, *grid.shape)), None
+        shifts = np.full(len(kept), shift)
+        values[-1, 0] = density
         for row in range(len(kept) - 2, -1, -1):
             span = times[kept[row] : kept[row + 1] + 1][::-1]
             for part in np.c_[span[:-1], span[1:]] if block.timed else [span]:
                 if rates is None or block.timed:
                     rates, level = self._rates(grid, (part[0] + part[-1]) / 2)
-                _march(density, rates, part[:-1] - part[1:])
+                self.advance(density, rates, part[:-1] - part[1:])
                 shift += level * (part[0] - part[-1])
-            slices[row], shifts[row] = density, shift
+            values[row, 0], shifts[row] = density, shift
         if not density[grid.start] > 1e30 * FLOOR:
             raise Unresolved
-        return Table(grid, times[kept], (minus_log(slices) + shifts[:, None])[:, None])
+        minus_log(values, out=values)
+        values.T[:] += shifts
+        return Table(grid, times[kept], values)
 
     def _rates(self, grid: Grid, t: float) -> tuple[np.ndarray, float]:
-        """Rates (3, n) of moving down, moving up and dying, and the level of f that was taken out of the last."""
-        drift, covariance, cost = grid.box.chart.dynamics(self.block, grid.axes[0][:, None], t)
-        flow, spread = drift[:, 0] / grid.spacing, covariance[:, 0, 0] / (2 * grid.spacing**2)
-        against = np.where(
-            np.abs(flow) > 1e-14 * spread, np.abs(flow) / np.expm1(np.abs(flow) / spread), spread
-        )
-        level = float(cost.min())
-        dying = np.minimum(cost - level, 1e30)
-        return np.array([against + np.maximum(-flow, 0), against + np.maximum(flow, 0), dying]), level
+        """Rates (2k + 1, *shape) of moving down and up each axis and of dying, and the level taken out of f.
+
+        Noise is reflected at the edges, and what the drift carries over them is lost.
+        """
+        drift, covariance, cost = grid.box.chart.dynamics(self.block, grid.nodes, t)
+        level, rates = float(cost.min()), np.empty((2 * self.block.dim + 1, *grid.shape))
+        rates[-1] = np.minimum(cost - level, 1e30).reshape(grid.shape)
+        for axis, h in enumerate(grid.spacing):
+            flow, spread = drift[:, axis] / h, covariance[:, axis, axis] / (2 * h * h)
+            speed = np.maximum(np.abs(flow), 1e-14 * spread + 1e-300)
+            against = (speed / np.expm1(np.minimum(speed / spread, 100))).reshape(grid.shape)
+            for side, edge in enumerate((0, -1)):
+                rate = rates[2 * axis + side]
+                rate[:] = np.maximum((2 * side - 1) * flow, 0).reshape(grid.shape)
+                face = (slice(None),) * axis + (edge,)
+                rates[-1][face] += rate[face]
+                rate += against
+                rate[face] = 0
+        return rates, level
 
 
 @kernel(fastmath={"contract"})
 def _march(density: np.ndarray, rates: np.ndarray, steps: np.ndarray) -> None:
-    """ψ ← 2(1 − ½Δt L)⁻¹ψ − ψ for each Δt in `steps`, with ψ = 0 beyond the ends.
+    """ψ ← 2(1 − ½Δt L)⁻¹ψ − ψ for each Δt in `steps`.
 
     The elimination carries each row's excess over its neighbours, so it never subtracts, however stiff L is.
     """

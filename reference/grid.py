@@ -154,7 +154,7 @@ class Grid:
     def axes(self) -> list[np.ndarray]:
         return [h * (np.arange(n) - i) for h, n, i in zip(self.spacing, self.shape, self.start, strict=True)]
 
-    @property
+    @cached_property
     def nodes(self) -> np.ndarray:
         """z, of shape (size, k)."""
         return lattice(self.axes)

@@ -32,9 +32,9 @@ class Ladder:
         self.scheme, self.tol = scheme, tol
         self.spent, self.growths = 0.0, 0
         self.best: Tabulated | None = None
-        self._begin(scheme.survey.box)
+        self.begin(scheme.survey.box)
 
-    def _begin(self, box: Box) -> None:
+    def begin(self, box: Box) -> None:
         self.box, self.level = box, 0
         self.rungs: list[tuple[float, Table]] = []
         self.found: Estimate | None = None
@@ -55,6 +55,14 @@ class Ladder:
     def next_work(self) -> float:
         refined = refinement(self.level)
         return self.scheme.work(self._grid(refined), refined) if self.next_size <= MOST_NODES else math.inf
+
+    @property
+    def nodes_needed(self) -> float:
+        """A hopeful forecast of the grid that would reach the tolerance, or inf while there is none."""
+        if self.best is None:
+            return math.inf
+        order = 8 if self.scheme.series else min(self.scheme.order + 1, 20)
+        return self.best.tables[-1].grid.size * (self.error / self.tol) ** (self.scheme.block.dim / order)
 
     def _run(self, refined: float, box: Box | None = None, like: Table | None = None) -> Table:
         grid = self._grid(refined, box)
@@ -123,14 +131,15 @@ class Ladder:
         same_speed = abs(faster.log_z - table.log_z) < enough / 4
         if same_speed and np.array_equal(grown.edges, self.box.edges):
             grown = self.box.grown(every, 0.2)
-        self._begin(replace(grown, speed=self.box.speed) if same_speed else grown)
+        self.begin(replace(grown, speed=self.box.speed) if same_speed else grown)
         return False
 
 
-def race(schemes: list[Scheme], tol: float) -> tuple[Tabulated | None, str]:
+def race(schemes: list[Scheme], tol: float, *, insist: bool) -> tuple[Tabulated | None, str]:
     """Climb whichever scheme promises to finish soonest, the first being the favourite.
 
     Returns the best result, and what stopped the race short of `tol`, if anything did.
+    If the caller will `insist` on `tol`, the race ends as soon as that is clearly out of reach.
     """
     ladders = [Ladder(scheme, tol) for scheme in schemes]
 
@@ -149,5 +158,11 @@ def race(schemes: list[Scheme], tol: float) -> tuple[Tabulated | None, str]:
             size = leader.next_size
             limit = "not fit in memory" if size > MOST_NODES else "take too long"
             return leader.best, f"the next grid, of {size:,} nodes, would {limit}"
-        min(able, key=outlook).climb()
+        if insist and left < 0.9 * WORK and (nodes := min(each.nodes_needed for each in ladders)) < math.inf:
+            if nodes > 4 * MOST_NODES:
+                return leader.best, f"it needs a grid of about {nodes:.0e} nodes, which would not fit in memory"
+        chosen = min(able, key=outlook)
+        if not chosen.spent:  # a late starter need not find the box again
+            chosen.begin(max(ladders, key=lambda ladder: ladder.growths).box)
+        chosen.climb()
     return leader.best, ""

@@ -49,6 +49,7 @@ class Scheme(ABC):
         """Solve on `grid`, with the time steps of `like` if it is given. May raise `Unresolved`."""
 
 
-def minus_log(density: np.ndarray) -> np.ndarray:
+def minus_log(density: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """V from ψ. Where ψ is unresolved and has changed sign, the result is finite and its error shows."""
-    return -np.log(np.maximum(np.abs(density), FLOOR))
+    out = np.abs(density, out=out)
+    return np.negative(np.log(np.maximum(out, FLOOR, out=out), out=out), out=out)

@@ -75,11 +75,3 @@ def travel(block: Block, chart: Chart, pushes: np.ndarray, goals: np.ndarray, *,
 def _inside(chart: Chart, y: np.ndarray, moved: np.ndarray) -> np.ndarray:
     """A step goes at most most of the way to a wall."""
     return np.clip(moved, 0.8 * chart.floor + 0.2 * y, 0.8 * chart.ceiling + 0.2 * y)
-
-
-def stiffness(block: Block, y: np.ndarray, t: float = 0.0) -> np.ndarray:
-    """The spectral radius of the drift's Jacobian at states (n, k)."""
-    shifts = 1e-2 * np.diag(block.scale)
-    sides = [block.drift((y[:, None] + side * shifts).reshape(-1, block.dim), t) for side in (1, -1)]
-    jacobian = (sides[0] - sides[1]).reshape(len(y), block.dim, block.dim) / (2e-2 * block.scale[:, None])
-    return np.abs(np.linalg.eigvals(np.nan_to_num(jacobian, posinf=0, neginf=0))).max(1)

@@ -20,11 +20,17 @@ def split(whole: Block) -> list[Block]:
         if len(groups) > len(best):
             shared = replace(frame, anchor=anchor, surplus=1 - 1 / len(groups))
             blocks = [
-                replace(shared, basis=frame.basis[:, group], dual=frame.dual[:, group]) for group in groups
+                _restricted(shared, group) for group in groups
             ]
             probes = frame.probes(max(64, 8192 // whole.dim)) @ frame.basis.T
             best = blocks if adds_up(whole, blocks, blocks, probes) else best
     return best
+
+
+def _restricted(frame: Block, group: np.ndarray) -> Block:
+    basis, dual = frame.basis[:, group], frame.dual[:, group]
+    origin = frame.anchor - basis @ ((frame.anchor - frame.problem.start) @ dual)
+    return replace(frame, basis=basis, dual=dual, origin=origin)
 
 
 def _anchor(whole: Block) -> np.ndarray | None:
@@ -68,7 +74,8 @@ def _size(block: Block, values: np.ndarray) -> np.ndarray | float:
     """How large the terms behind values (n, k) are. A rotation mixes the rounding of all coordinates."""
     if np.count_nonzero(block.dual) == block.dim:
         return 0.0
-    return np.nan_to_num(np.abs(values), posinf=0).max(1, keepdims=True)
+    largest = np.nan_to_num(np.abs(values), posinf=0).max(1, keepdims=True)
+    return largest + np.median(largest)
 
 
 def _differ(block: Block, first: np.ndarray, second: np.ndarray, size: np.ndarray | float) -> np.ndarray:

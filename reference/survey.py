@@ -12,7 +12,7 @@ from hjb.errors import SolveError
 from hjb.reference.block import Block
 from hjb.reference.errors import infinite_z
 from hjb.reference.grid import Box, Chart
-from hjb.reference.scouts import ESCAPED, Scouts, bursts, stiffness, travel
+from hjb.reference.scouts import ESCAPED, Scouts, bursts, travel
 
 LIKELY = 15.0
 """Paths within this action of the best are too common to ignore."""
@@ -20,18 +20,19 @@ LIKELY = 15.0
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """A first `box`, near-optimal `paths` (times, n, k), and the drift's `stiffness` along them."""
+    """A first `box`, near-optimal `paths` (times, n, k), and the largest `stiffness` and |u| along them."""
 
     box: Box
     paths: np.ndarray
     stiffness: float
+    control: float
 
 
-def survey(block: Block, steps: int | None, tol: float) -> Survey:
+def survey(block: Block, chart: Chart, steps: int | None, tol: float) -> Survey:
     """Survey the SDE, or its chain of `steps` steps, for a box that loses far less than `tol` of Z."""
-    chart, dim = Chart.of(block, chain=steps is not None), block.dim
+    dim = block.dim
     depth = max(-math.log(min(tol, 0.01)) + 6, (50, 18, 0)[dim - 1])
-    rate = max(stiffness(block, np.zeros((1, dim)), t)[0] for t in block.times)
+    rate = max(block.stiffness(np.zeros((1, dim)), t)[0] for t in block.times)
     legs = int(np.clip(block.horizon * rate / 1.5, 24 if dim == 1 else 48, 600))
     euler = steps is not None and steps <= 2 * legs
     troop = _evolve(block, chart, steps if steps and euler else legs, depth, euler)
@@ -58,8 +59,10 @@ def survey(block: Block, steps: int | None, tol: float) -> Survey:
     for n in np.linspace(0, len(paths) - 1, 4 if dim == 1 else 12).astype(int):
         t = block.horizon * n / (len(paths) - 1)
         speed = np.maximum(speed, np.abs(chart.dynamics(block, chart.inward(good[n]), t)[0]).max(0))
-        rate = max(rate, stiffness(block, likely[n, :32], t).max())
-    return Survey(Box(chart, edges, 2 * speed + 8 * size / block.horizon), likely, rate)
+        rate = max(rate, block.stiffness(likely[n, :32], t).max())
+    best = np.concatenate([each.pushes for each in troop], axis=1)[:, action.argmin()]
+    control = np.abs(best).max() * math.sqrt(len(best) / block.horizon)
+    return Survey(Box(chart, edges, 2 * speed + 8 * size / block.horizon), likely, rate, control)
 
 
 def _hull(chart: Chart, paths: np.ndarray) -> np.ndarray:

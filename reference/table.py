@@ -73,8 +73,3 @@ class Table:
 def slices_that_fit(grid: Grid, channels: int = 1) -> int:
     """How many times a table on `grid` may hold."""
     return max(12, int(TABLE_BYTES / (8 * channels * grid.size)))
-
-
-def graded(count: int) -> np.ndarray:
-    """`count` + 1 shares of the horizon from 0 to 1, closer together near the end, where V changes fastest."""
-    return 1 - np.linspace(1, 0, count + 1) ** 2

@@ -8,7 +8,7 @@ import numpy as np
 
 from hjb import threads
 from hjb.kernels import kernel
-from hjb.reference.chain import Fields, Quadrature
+from hjb.reference.chain import Quadrature, Step
 from hjb.reference.grid import Box, Grid
 from hjb.reference.interpolation import shares
 from hjb.reference.terminal import final_cost, masses
@@ -38,22 +38,22 @@ class Trapezoid(Quadrature):
         band = min(grid.size, 20 * self._step_width / grid.spacing.item())
         return self.steps * (5e-5 + 1e-8 * band * grid.size)
 
-    def sweep(self, grid: Grid, steps: int, refinement: float) -> Iterator[Fields]:
+    def sweep(self, grid: Grid, steps: int, refinement: float) -> Iterator[Step]:
         chart = grid.box.chart
         value = final_cost(self.block, chart, grid.nodes)
-        yield lambda slopes: [value]
+        yield Step(value)
         y = grid.states[:, 0]
         cell = grid.spacing * chart.stretch(grid.nodes)[:, 0] * np.ones(grid.size)
-        nodes, terms = (y, np.log(cell) - value) if self.accuracy is None else self._rough_end(grid)
+        nodes, terms = (y, np.log(cell) - value) if self.accuracy is None else self.rough_end(grid)
         for mean, covariance, cost in self.moves(grid, steps):
             # A step narrower than a cell would fall between the nodes. Widening it errs less on each finer grid.
             width = np.maximum(np.sqrt(covariance[:, 0, 0]), 0.7 * cell)
             result = average(nodes, terms, mean[:, 0], width)
             value = cost + result[:, 0]
-            yield lambda slopes, value=value, slope=result[:, 1]: [value, slope][: 1 + slopes]  # type: ignore[misc]
+            yield Step(value, result[:, 1].copy)
             nodes, terms = y, np.log(cell) - value
 
-    def _rough_end(self, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    def rough_end(self, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         """Ascending states and log weights for the measure e^{−g} dy."""
         assert self.accuracy is not None
         batches = [(np.zeros((1, 1)), np.full(1, -np.inf)), *masses(self.block, grid, self.accuracy)]
