@@ -96,9 +96,9 @@ def mueller_brown(dim: int = 2) -> Definition:
     }
     return {
         "dim": dim,
-        "horizon": 0.05,
+        "horizon": 0.03,
         "start": [-0.558, 1.442],
-        "steps": 400,
+        "steps": 300,
         "potential": "sum(height*exp(a*dx**2 + b*dx*dy + c*dy**2))",
         "diffusion": "sqrt(2*kT)",
         "terminal_cost": "10*sum((x - target)**2)",
