@@ -1,5 +1,7 @@
 """The control beside u*: curves in one dimension, maps in two, and slices and marginals beyond."""
 
+from contextlib import suppress
+
 import numpy as np
 import torch
 
@@ -81,10 +83,8 @@ def _both(control: Control, field: Field | None, x: np.ndarray, t: float) -> dic
         values["u*"] = torch.where(
             field.covers(states, t)[:, None], field.control(states, t), torch.nan
         ).numpy()
-    try:
+    with suppress(ControlFault):  # no path went here, so the control need not answer
         values["u"] = control(states, t).numpy()
-    except ControlFault:  # no path went here, so the control need not answer
-        pass
     return values
 
 

@@ -65,7 +65,8 @@ def _independence(runs: Runs) -> tuple[bool, str]:
 
 def _instability(runs: Runs) -> tuple[bool, str]:
     holds, lines = [], []
-    for setting in FIGURES["fig2"].settings:
+    present = [setting for setting in FIGURES["fig2"].settings if (setting.title, FIVE[0]) in runs]
+    for setting in present or FIGURES["fig2"].settings:
         pair = [runs[setting.title, loss] for loss in ("relative-entropy", "log-variance")]
         theirs, ours = (np.quantile(curve.late(0.5), 0.9, method="higher") for curve in pair)
         # A run that never came close to u* says nothing about what happens there.

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -53,6 +54,16 @@ class Job:
     def scores(self) -> int:
         return 10 if self.quick else 40 if self.label == DEFAULT else 80
 
+    @property
+    def key(self) -> str:
+        """Jobs with the same key and seed are the same run. Our default takes none of a panel's settings."""
+        where = (self.setting.problem, self.setting.dim) if self.label == DEFAULT else self.setting.title
+        return f"{zlib.crc32(repr((where, self.label, self.iterations)).encode()):08x}"
+
+    @property
+    def place(self) -> Path | None:
+        return self.folder and self.folder / f"{self.key}-seed-{self.seed}"
+
     def options(self) -> dict[str, Any]:
         field = self.yardstick.field
         assert field is not None
@@ -72,9 +83,7 @@ class Job:
     def run(self, show: Callable[[str], None] | None = None) -> Curve:
         curve = Curve(self.setting.title, self.label, self.seed)
         options = self.options() | {"iterations": self.iterations}
-        key = zlib.crc32(f"{curve.group} {self.label} {self.iterations} {self.quick}".encode())
-        place = self.folder and self.folder / f"{key:08x}-seed-{self.seed}"
-        if place is not None:
+        if (place := self.place) is not None:
             if (place / "curve.csv").exists():
                 (earlier,) = from_csv(place / "curve.csv")
                 if earlier.status != "running":
@@ -100,9 +109,9 @@ class Job:
 
 def estimate(jobs: Sequence[Job]) -> list[float]:
     """Each job's core-seconds. Seeds share one trial."""
-    trials = {(job.setting.title, job.label): job for job in jobs}
+    trials = {job.key: job for job in jobs}
     seconds = {key: job.seconds() for key, job in trials.items()}
-    return [seconds[job.setting.title, job.label] for job in jobs]
+    return [seconds[job.key] for job in jobs]
 
 
 def run_all(
@@ -145,9 +154,12 @@ def _work(job: Job, parent: int) -> Curve:
         return job.run(stop_if_orphaned)
 
 
-def discard(folder: Path | None) -> None:
-    if folder is not None:
-        shutil.rmtree(folder, ignore_errors=True)
+def discard(jobs: Sequence[Job]) -> None:
+    """Remove these jobs' checkpoints, and leave those of any other command."""
+    for place in filter(None, (job.place for job in jobs)):
+        shutil.rmtree(place, ignore_errors=True)
+        with suppress(OSError):
+            place.parent.rmdir()
 
 
 def duration(seconds: float) -> str:

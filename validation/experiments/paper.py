@@ -16,7 +16,7 @@ DEFAULT = "hjb default"
 
 @dataclass(frozen=True)
 class Setting:
-    """One panel's problem and training. `quick` is the iterations of a quick look."""
+    """One panel's problem and training. `quick` is the iterations of a quick look, or 0 to skip it."""
 
     title: str
     problem: str
@@ -49,20 +49,20 @@ FIGURES = {
     "fig1": Figure(
         "Different convergence speeds of the losses; the independence of y₀ seems to be beneficial.",
         (
-            Setting("ou-linear, d = 40", "ou-linear", 40, _DENSENET, 500, 0.001, 10_000, 100),
-            Setting("ou-linear, d = 20", "ou-linear", 20, _MLP, 200, 0.001, 7_000, 400, _Y0_LABELS),
+            Setting("ou-linear, d = 40", "ou-linear", 40, _DENSENET, 500, 0.001, 10_000, 60),
+            Setting("ou-linear, d = 20", "ou-linear", 20, _MLP, 200, 0.001, 7_000, 300, _Y0_LABELS),
         ),
     ),
     "fig2": Figure(
         "One-dimensional double well: the instability of relative entropy close to u*.",
         tuple(
-            Setting(f"double-well, batch {batch}", "double-well", 1, _MLP, batch, 0.05, 1_000, 100)
-            for batch in (50, 300, 1000)
+            Setting(f"double-well, batch {batch}", "double-well", 1, _MLP, batch, 0.05, 1_000, quick)
+            for batch, quick in ((50, 0), (300, 250), (1000, 0))
         ),
     ),
     "fig3": Figure(
         "Only the log-variance loss can cope with a 10-dimensional metastable double well.",
-        (Setting("double-well-10", "double-well-10", 10, _MLP, 500, 0.05, 20_000, 200),),
+        (Setting("double-well-10", "double-well-10", 10, _MLP, 500, 0.05, 20_000, 120),),
     ),
 }
 

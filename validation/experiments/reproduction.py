@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from hjb.validation.files import Folder, check_writable, save_beside, table
 
 _log = logging.getLogger("hjb.validation")
 _COLOURS = dict(zip((*FIVE, DEFAULT, *SLOW_Y0, FAST_Y0), (0, 1, 2, 3, 4, 5, 8, 7, 4, 6), strict=True))
-_QUICK_DEFAULT = 100
+_QUICK_DEFAULT = 80
 
 
 @dataclass(frozen=True)
@@ -118,14 +118,15 @@ def reproduce(
     chosen = range(seed, seed + whole_number("seeds", seeds, 1, 1000))
     iterations = None if iterations is None else whole_number("iterations", iterations, 1, 10**9)
     folder = None if out is None else check_writable(out)
-    stem, scratch = f"{figure}-quick" if quick else figure, None
+    stem, planned = f"{figure}-quick" if quick else figure, []
     if tables:
         curves = _read(figure, tables)
     else:
-        scratch = None if quick or folder is None else folder / f".{figure}-{seed}-unfinished"
+        scratch = None if quick or folder is None else folder / f"{figure}-unfinished"
         planned = [
             work.Job(setting, label, each, _length(setting, label, quick, iterations), quick, scratch)
             for setting in FIGURES[figure].settings
+            if setting.quick or not quick
             for label in _labels(setting.labels, losses)
             for each in chosen
         ]
@@ -137,7 +138,7 @@ def reproduce(
         return result
     data = json.dumps(result.to_dict(), indent=1, ensure_ascii=False)
     files = save_beside(folder, stem, {".png": result.to_png(), ".csv": to_csv(curves), ".json": data})
-    work.discard(scratch)
+    work.discard(planned)
     return Reproduction(figure, result.curves, tuple(files))
 
 
@@ -157,13 +158,15 @@ def _labels(labels: Sequence[str], losses: Sequence[str] | None) -> list[str]:
 
 def _trained(planned: list[work.Job], processes: int, show: Callable[[str], None]) -> list[Curve]:
     show("timing a few iterations")
-    costs = work.estimate(planned)
+    distinct = {(job.key, job.seed): job for job in planned}
+    costs = work.estimate(list(distinct.values()))
     wall = work.duration(max(*costs, sum(costs) / processes))
     _log.info(
-        f"{len(planned)} runs: about {wall} in {processes} {'process' if processes == 1 else 'processes'} "
+        f"{len(distinct)} runs: about {wall} in {processes} {'process' if processes == 1 else 'processes'} "
         f"({sum(costs):,.0f} core-seconds, of which the longest run takes {max(costs):,.0f})."
     )
-    return work.run_all(planned, costs, processes, show)
+    done = dict(zip(distinct, work.run_all(list(distinct.values()), costs, processes, show), strict=True))
+    return [replace(done[job.key, job.seed], group=job.setting.title) for job in planned]
 
 
 def _read(name: str, tables: Sequence[Folder]) -> list[Curve]:
