@@ -43,7 +43,13 @@ class Alternating(CrankNicolson):
 
 @kernel(fastmath={"contract"})
 def _generate(
-    density: np.ndarray, rates: np.ndarray, strides: np.ndarray, dt: float, begin: int, end: int, out: np.ndarray
+    density: np.ndarray,
+    rates: np.ndarray,
+    strides: np.ndarray,
+    dt: float,
+    begin: int,
+    end: int,
+    out: np.ndarray,
 ) -> None:
     """out = Δt L ψ on begin:end. Rates across an edge are 0, so a line may run on into the next."""
     result, here, dying = out[begin:end], density[begin:end], rates[len(rates) - 1, begin:end]

@@ -34,7 +34,14 @@ class Block:
     def of(cls, problem: Problem) -> "Block":
         """The whole problem, with what a Python function leaves unsaid found by probing."""
         identity = np.eye(problem.dim)
-        whole = cls(problem, identity, identity, problem.start, problem.start, additive=not problem.diffusion.uses_state)
+        whole = cls(
+            problem,
+            identity,
+            identity,
+            problem.start,
+            problem.start,
+            additive=not problem.diffusion.uses_state,
+        )
         fields = {"drift": problem.drift, "diffusion": problem.diffusion.entries}
         fields |= {"running_cost": problem.running_cost, "terminal_cost": problem.terminal_cost}
         opaque = [c for name, c in fields.items() if callable(problem.definition[name])]

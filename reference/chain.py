@@ -73,7 +73,10 @@ class Quadrature(Scheme):
         for row in values:
             if not np.isfinite(row.sum()):
                 worst = np.max(row[0], where=np.isfinite(row[0]), initial=0) + 100
-                row[0], row[1:] = np.nan_to_num(row[0], nan=worst, posinf=worst), np.nan_to_num(row[1:], posinf=0, neginf=0)
+                row[0], row[1:] = (
+                    np.nan_to_num(row[0], nan=worst, posinf=worst),
+                    np.nan_to_num(row[1:], posinf=0, neginf=0),
+                )
         return Table(grid, self.block.horizon * kept / steps, values)
 
 

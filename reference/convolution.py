@@ -8,7 +8,7 @@ import numpy as np
 from hjb.reference.chain import Quadrature, Step, gauss_hermite
 from hjb.reference.errors import Unresolved
 from hjb.reference.grid import Grid
-from hjb.reference.interpolation import Stencil, along, derivative, interpolate, lagrange
+from hjb.reference.interpolation import Stencil, along, gradient, interpolate, lagrange
 from hjb.reference.scheme import FLOOR, minus_log
 from hjb.reference.stencils import GHOSTS
 from hjb.reference.terminal import final_density
@@ -24,53 +24,60 @@ class Convolution(Quadrature):
         assert self.steps is not None
         return min(38.0, 8 + 2 * self.survey.control * math.sqrt(self.block.horizon / self.steps))
 
+    @property
+    def _finer(self) -> int:
+        """The convolution is taken at so many points a cell, since interpolation errs far more than it does."""
+        return 3 if self.block.dim == 2 else 2
+
     def work(self, grid: Grid, refinement: float) -> float:
         assert self.steps is not None
-        cells = self.block.scale / math.sqrt(self.steps) / grid.spacing
-        band = np.minimum(13 + 2 * self._reach * cells, grid.shape).sum()
-        node = 0.5 * band + 6**self.block.dim * 0.8 + 40 + 100 * self.block.timed
+        dim, cells = self.block.dim, self.block.scale / math.sqrt(self.steps) / grid.spacing
+        band = np.minimum(np.maximum(13, 2 * self._reach * cells), grid.shape).mean()
+        node = 0.5 * band * self._finer**dim + 6**dim * 0.5 + 20 + 100 * self.block.timed
         return self.steps * (1e-4 + 1e-9 * node * grid.size)
 
     def sweep(self, grid: Grid, steps: int, refinement: float) -> Iterator[Step]:
         density, shift = final_density(self.block, grid, self.accuracy, sharp=True)
         yield Step(shift + minus_log(density))
-        previous = None
+        previous, noise, finer = None, None, self._finer
         for move in self.moves(grid, steps):
             if move is not previous:
                 previous, (mean, covariance, cost) = move, move
-                widths = np.sqrt(np.diag(covariance[0])) / grid.spacing
-                bells = [bell(count, width, self._reach) for count, width in zip(grid.shape, widths, strict=True)]
-                index = np.clip(grid.locate(mean), 0, np.array(grid.shape) - 1) + GHOSTS
+                index = finer * np.clip(grid.locate(mean), 0, np.array(grid.shape) - 1) + GHOSTS
                 level = cost.min()
                 survival = np.exp(level - cost)
+                if noise is None or not np.array_equal(noise, covariance):
+                    noise, widths = covariance, np.sqrt(np.diag(covariance[0])) / grid.spacing
+                    bells = [bell(*each, self._reach, finer) for each in zip(grid.shape, widths, strict=True)]
             smooth = density
-            for axis, stencil in enumerate(bells):
-                smooth = along(smooth, axis, stencil)
+            for axis in range(density.ndim - 1, -1, -1):
+                smooth = along(smooth, axis, bells[axis])
             ahead = interpolate(smooth, index)
             density, shift = (survival * ahead + FLOOR).reshape(grid.shape), shift + level
 
             def slopes(smooth: np.ndarray = smooth, index: np.ndarray = index) -> np.ndarray:
-                axes = [h * np.arange(count) for h, count in zip(grid.spacing, smooth.shape, strict=True)]
-                changes = [interpolate(along(smooth, i, derivative(z)), index) for i, z in enumerate(axes)]
-                return -np.array(changes) / np.abs(interpolate(smooth, index))
+                ahead, changes = gradient(smooth, index)
+                return -changes.T * (finer / grid.spacing[:, None]) / (np.abs(ahead) + FLOOR)
 
             yield Step(shift + minus_log(density), slopes)
         if not density[grid.start] > 1e30 * FLOOR:
             raise Unresolved
 
 
-def bell(count: int, width: float, reach: float) -> Stencil:
-    """The convolution of `count` nodes with a Gaussian of `width` cells, at them and at their ghosts."""
-    if width > 1.1:
+def bell(count: int, width: float, reach: float, finer: int) -> Stencil:
+    """The convolution of `count` nodes with a Gaussian of `width` cells, at `finer` points a cell and at ghosts."""
+    at = np.arange(-GHOSTS, finer * (count - 1) + GHOSTS + 1) / finer
+    centres = at.round().astype(int)
+    if width > 1:
         offsets = np.arange(-math.ceil(reach * width), math.ceil(reach * width) + 1)
-        weights = np.exp(-0.5 * (offsets / width) ** 2)
-        weights /= weights.sum()
+        weights = np.exp(-0.5 * ((offsets - (at - centres)[:, None]) / width) ** 2)
+        weights /= weights.sum(1, keepdims=True)
     else:
         # The nodes cannot resolve the Gaussian, so it is integrated against their interpolant.
         offsets, (z, chances) = np.arange(-6, 7), gauss_hermite(7)
-        weights = chances @ lagrange(offsets.astype(float), width * z, 13)[1]
+        points = (at - centres)[:, None] + width * z
+        weights = chances @ lagrange(offsets.astype(float), points.ravel(), 13)[1].reshape(*points.shape, -1)
     span = min(len(offsets), count)
-    centres = np.arange(-GHOSTS, count + GHOSTS)
     first = np.clip(centres + offsets[0], 0, count - span)
     folded = np.zeros((len(centres), span))
     columns = np.clip(centres[:, None] + offsets, 0, count - 1) - first[:, None]

@@ -23,6 +23,7 @@ class CrankNicolson(Scheme):
     name = "finite differences, linear"
     order = 2
     series = True
+    monotone = True
 
     @cached_property
     def _steps(self) -> int:

@@ -58,14 +58,18 @@ class Explicit(Scheme):
         dim = self.block.dim
         rates[1 : 1 + 2 * dim] = (rates[1 : 1 + 2 * dim].T * np.r_[finer, finer**2]).T
         rates[0] = np.nan_to_num(rates[0], posinf=0)
-        steps = self.block.horizon * self._pace(rates) + self.logarithmic * 4 * sum(grid.shape) + 16 * refinement
+        steps = (
+            self.block.horizon * self._pace(rates) + self.logarithmic * 4 * sum(grid.shape) + 16 * refinement
+        )
         padded = math.prod(n + 2 * GHOSTS for n in grid.shape)
         return 3 * steps * (1e-5 + 1e-9 * padded * dim * (self.nanoseconds + 3 * self.block.timed))
 
     def run(self, grid: Grid, refinement: float, like: Table | None = None) -> Table:
         block = self.block
         times = timeline(block, (32, 16, 8)[block.dim - 1] * (1 + block.timed), refinement)
-        kept = np.unique(np.linspace(0, len(times) - 1, min(len(times), slices_that_fit(grid))).round().astype(int))
+        kept = np.unique(
+            np.linspace(0, len(times) - 1, min(len(times), slices_that_fit(grid))).round().astype(int)
+        )
         if self.logarithmic:
             cost = final_cost(block, grid.box.chart, grid.nodes).reshape(grid.shape)
             start, shift = cost - cost.min(), float(cost.min())
@@ -82,17 +86,23 @@ class Explicit(Scheme):
                 march.advance(rates, span, pace, allowance / (3e-9 * start.size * self.nanoseconds + 3e-5))
                 shift += level * span
             if n in kept:
-                values[np.searchsorted(kept, n), 0] = shift + (march.now if self.logarithmic else minus_log(march.now))
+                values[np.searchsorted(kept, n), 0] = shift + (
+                    march.now if self.logarithmic else minus_log(march.now)
+                )
         if not np.isfinite(values.sum()) or not (self.logarithmic or march.now[grid.start] > 1e40 * FLOOR):
             raise Unresolved
         return Table(grid, times[kept], values, march.schedule)
 
-    def _sampled(self, grid: Grid, end: float, span: float) -> tuple[Callable[[float], np.ndarray], float, float]:
+    def _sampled(
+        self, grid: Grid, end: float, span: float
+    ) -> tuple[Callable[[float], np.ndarray], float, float]:
         """Padded rates at any share of the way back from `end`, their pace, and the level taken out of f.
 
         Coefficients cost far more than stages, so those that vary are interpolated between three times.
         """
-        samples = np.array([self._rates(grid, end - span * at) for at in (GAUSS if self.block.timed else [0.0])])
+        samples = np.array(
+            [self._rates(grid, end - span * at) for at in (GAUSS if self.block.timed else [0.0])]
+        )
         if not np.isfinite(samples).all():
             raise Unresolved
         level = float(samples[:, 0].min())
@@ -102,7 +112,11 @@ class Explicit(Scheme):
         flat = padded.reshape(*samples.shape[:2], -1)
         if not self.block.timed:
             return lambda share: flat[0], pace, level
-        return lambda share: np.einsum("s,srn->rn", lagrange(GAUSS, np.array([share]))[1][0], flat), pace, level
+        return (
+            lambda share: np.einsum("s,srn->rn", lagrange(GAUSS, np.array([share]))[1][0], flat),
+            pace,
+            level,
+        )
 
 
 class _March:
@@ -131,7 +145,9 @@ class _March:
             return float(stage(*arrays, *self.parts[0], keep, dt))
         return max(threads.parallel_map(lambda part: float(stage(*arrays, *part, keep, dt)), self.parts))
 
-    def advance(self, rates: Callable[[float], np.ndarray], span: float, pace: float, most_steps: float) -> None:
+    def advance(
+        self, rates: Callable[[float], np.ndarray], span: float, pace: float, most_steps: float
+    ) -> None:
         """Go back by `span`, in the longest stable steps."""
         done = 0.0
         if self.control_pace is None:

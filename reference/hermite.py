@@ -94,7 +94,9 @@ class Hermite(Quadrature):
         middle, ahead, behind = np.split(field(np.r_[0 * unit[:1], unit, -unit]), [1, 1 + len(unit)], axis=1)
         sharpness = 1 + np.maximum(ahead - 2 * middle + behind, 0)
         noise = ((behind - ahead) / (2 * sharpness))[:, None] + z / np.sqrt(sharpness)[:, None]
-        terms = np.log(chances) + (z**2).sum(1) / 2 - np.einsum("npm,npm->np", noise, noise) / 2 - field(noise)
+        terms = (
+            np.log(chances) + (z**2).sum(1) / 2 - np.einsum("npm,npm->np", noise, noise) / 2 - field(noise)
+        )
         total = log_sum(terms)
         pushes = np.einsum("np,npm->nm", np.exp(terms - total[:, None]), noise)
         return np.log(sharpness).sum(1) / 2 - total, pushes

@@ -13,55 +13,56 @@ Stencil = tuple[np.ndarray, np.ndarray]
 FAST = {"contract", "reassoc", "arcp", "nsz"}
 """Numba's fastmath flags that leave inf and NaN their meaning."""
 
+_SEVEN = np.array([1, -6, 15, -20, 15, -6, 1]) / 720
+"""The denominators of the Lagrange polynomials on seven equally spaced nodes, inverted."""
+
 
 def lagrange(nodes: np.ndarray, at: np.ndarray, width: int = 6) -> Stencil:
     """The stencil that interpolates from ascending `nodes` to the points `at`."""
     width = min(width, len(nodes))
-    first = np.clip(np.searchsorted(nodes, at.real) - width // 2, 0, len(nodes) - width)
+    first = np.clip(np.searchsorted(nodes, at) - width // 2, 0, len(nodes) - width)
     near = nodes[first[:, None] + np.arange(width)]
-    weights = np.ones(near.shape, at.dtype)
-    for j in range(width):
-        gaps = near - near[:, j, None]
-        gaps[:, j] = 1
-        factors = (at - near[:, j])[:, None] / gaps
-        factors[:, j] = 1
-        weights *= factors
+    same = np.eye(width, dtype=bool)
+    gaps = np.where(same, 1, near[:, :, None] - near[:, None, :])
+    weights = (np.where(same, 1, (at[:, None] - near)[:, None, :]) / gaps).prod(2)
     return first, weights
-
-
-def derivative(nodes: np.ndarray) -> Stencil:
-    """The sixth-order derivative at the nodes, as the imaginary part of a complex step."""
-    step = 1e-20 * (nodes[1] - nodes[0])
-    first, weights = lagrange(nodes, nodes + 1j * step, 7)
-    return first, weights.imag / step
 
 
 def along(values: np.ndarray, axis: int, stencil: Stencil) -> np.ndarray:
     """Apply `stencil` along one axis of `values`."""
     before, after = values.shape[:axis], values.shape[axis + 1 :]
     lines = np.ascontiguousarray(values).reshape(math.prod(before), -1, math.prod(after))
-    return _along(lines, stencil[0], np.ascontiguousarray(stencil[1])).reshape(*before, -1, *after)
+    first, weights = stencil[0], np.ascontiguousarray(stencil[1])
+    result = np.empty((len(lines), len(first), lines.shape[2]))
+    threads.parallel_map(
+        lambda part: _along(lines, first, weights, part.start, part.stop, result),
+        shares(len(first), 0.2 * weights.shape[1] * result[:, 0].size),
+    )
+    return result.reshape(*before, -1, *after)
 
 
 @kernel(fastmath=FAST)
-def _along(lines: np.ndarray, first: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    result = np.zeros((lines.shape[0], len(first), lines.shape[2]))
+def _along(
+    lines: np.ndarray, first: np.ndarray, weights: np.ndarray, begin: int, end: int, result: np.ndarray
+) -> None:
     for i in range(lines.shape[0]):
-        for j in range(len(first)):
+        for j in range(begin, end):
             if lines.shape[2] == 1:
                 total = 0.0
                 for w in range(weights.shape[1]):
                     total += weights[j, w] * lines[i, np.uint64(first[j] + w), 0]
                 result[i, j, 0] = total
                 continue
+            out = result[i, j]
+            for k in range(len(out)):
+                out[k] = 0.0
             for w in range(weights.shape[1]):
-                weight, row = weights[j, w], first[j] + w
-                for k in range(lines.shape[2]):
-                    result[i, j, k] += weight * lines[i, row, k]
-    return result
+                weight, row = weights[j, w], lines[i, first[j] + w]
+                for k in range(len(out)):
+                    out[k] += weight * row[k]
 
 
-@kernel(fastmath=FAST, inline="always")
+@kernel(fastmath=FAST)
 def six_weights(index: float, count: int) -> tuple[int, tuple[float, ...]]:
     """The first of six nodes around the fractional `index`, clamped to `count` nodes, and their weights."""
     index = min(index, count - 1.0) if index > 0 else 0.0
@@ -78,7 +79,7 @@ def six_weights(index: float, count: int) -> tuple[int, tuple[float, ...]]:
     )
 
 
-@kernel(fastmath=FAST, inline="always")
+@kernel(fastmath=FAST)
 def _row(values: np.ndarray, first: int, w: tuple[float, ...]) -> float:
     i, one = np.uint64(first), np.uint64(1)
     j = i + one + one
@@ -122,6 +123,52 @@ def interpolate(values: np.ndarray, index: np.ndarray) -> np.ndarray:
         lambda part: at_indices(flat, shape, index[part], result[part]), shares(len(index), 6**values.ndim)
     )
     return result
+
+
+def gradient(values: np.ndarray, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The interpolant (n,) at fractional indices (n, k) and its slope per cell (n, k), both to sixth order."""
+    flat, shape, result = values.ravel(), np.array(values.shape), np.empty((len(index), 4))
+    index = np.ascontiguousarray(index)
+    threads.parallel_map(
+        lambda part: _gradient(flat, shape, index[part], result[part]), shares(len(index), 7**values.ndim)
+    )
+    return result[:, 0], result[:, 4 - values.ndim :]
+
+
+@kernel(fastmath=FAST)
+def _gradient(values: np.ndarray, shape: np.ndarray, index: np.ndarray, result: np.ndarray) -> None:
+    """By the polynomial through seven nodes on each axis. Missing leading axes count as a single node."""
+    missing = 3 - len(shape)
+    level, slope = np.ones((3, 7)), np.zeros((3, 7))
+    for point in range(len(index)):
+        corner, stride = 0, 1
+        for axis in range(2, missing - 1, -1):
+            count, at = shape[axis - missing], index[point, axis - missing]
+            at = min(at, count - 1.0) if at > 0 else 0.0
+            first = min(max(int(at + 0.5) - 3, 0), count - 7)
+            product, change = 1.0, 0.0
+            for j in range(7):
+                level[axis, j], slope[axis, j] = product, change
+                product, change = product * (at - first - j), change * (at - first - j) + product
+            product, change = 1.0, 0.0
+            for j in range(6, -1, -1):
+                slope[axis, j] = (slope[axis, j] * product + level[axis, j] * change) * _SEVEN[j]
+                level[axis, j] *= product * _SEVEN[j]
+                product, change = product * (at - first - j), change * (at - first - j) + product
+            corner, stride = corner + first * stride, stride * count
+        total, across, down, ahead = 0.0, 0.0, 0.0, 0.0
+        for i in range(7 if missing == 0 else 1):
+            for j in range(7 if missing <= 1 else 1):
+                row = corner + (i * shape[len(shape) - 2] + j) * shape[len(shape) - 1]
+                line, tilt = 0.0, 0.0
+                for k in range(7):
+                    value = values[np.uint64(row + k)]
+                    line, tilt = line + level[2, k] * value, tilt + slope[2, k] * value
+                total += level[0, i] * level[1, j] * line
+                across += slope[0, i] * level[1, j] * line
+                down += level[0, i] * slope[1, j] * line
+                ahead += level[0, i] * level[1, j] * tilt
+        result[point, 0], result[point, 1], result[point, 2], result[point, 3] = total, across, down, ahead
 
 
 def shares(count: int, cost: float) -> list[slice]:

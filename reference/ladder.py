@@ -3,11 +3,13 @@
 import contextlib
 import logging
 import math
+import threading
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from hjb import threads
 from hjb.reference.block import EPSILON
 from hjb.reference.convergence import WINDOWS, Estimate, estimate, refinement
 from hjb.reference.errors import Unresolved, infinite_z
@@ -15,6 +17,7 @@ from hjb.reference.grid import Box, Grid
 from hjb.reference.scheme import Scheme
 from hjb.reference.table import Table
 from hjb.reference.tabulated import Tabulated
+from hjb.reference.walls import Walls
 
 WORK = 70.0
 """Nominal seconds that one block may take."""
@@ -32,20 +35,26 @@ class Ladder:
         self.scheme, self.tol = scheme, tol
         self.spent, self.growths = 0.0, 0
         self.best: Tabulated | None = None
+        self._lock = threading.Lock()
         self.begin(scheme.survey.box)
 
     def begin(self, box: Box) -> None:
         self.box, self.level = box, 0
         self.rungs: list[tuple[float, Table]] = []
         self.found: Estimate | None = None
-        self.walls: tuple[Table, Table] | None = None
+        self.walls: Walls | None = None
+        self.tested = 0.0
+        """The refinement at which `walls` were measured, or inf once they are settled."""
 
     @property
     def error(self) -> float:
         return self.best.error if self.best else math.inf
 
     def _grid(self, refined: float, box: Box | None = None) -> Grid:
-        return Grid(box or self.box, self.scheme.spacing(self.box, refined))
+        # A box that has grown keeps its spacing, unless it has more than doubled.
+        first = self.scheme.survey.box
+        sized = replace(first, edges=first.edges * np.maximum(1, self.box.size / first.size / 2))
+        return Grid(box or self.box, self.scheme.spacing(sized, refined))
 
     @property
     def next_size(self) -> int:
@@ -61,12 +70,16 @@ class Ladder:
         """A hopeful forecast of the grid that would reach the tolerance, or inf while there is none."""
         if self.best is None:
             return math.inf
-        order = 8 if self.scheme.series else min(self.scheme.order + 1, 20)
+        order = 10 if self.scheme.series else min(self.scheme.order + 3, 20)
         return self.best.tables[-1].grid.size * (self.error / self.tol) ** (self.scheme.block.dim / order)
 
     def _run(self, refined: float, box: Box | None = None, like: Table | None = None) -> Table:
         grid = self._grid(refined, box)
-        self.spent += self.scheme.work(grid, refined)
+        work = self.scheme.work(grid, refined)
+        if grid.size > MOST_NODES or work > WORK:
+            raise Unresolved
+        with self._lock:
+            self.spent += work
         table = self.scheme.run(grid, refined, like)
         if not math.isfinite(table.log_z):
             raise Unresolved
@@ -85,17 +98,15 @@ class Ladder:
             return
         scheme, tables = self.scheme, [table for _, table in self.rungs]
         answers = [table.log_z for table in tables]
-        found = self.found = estimate(
-            [r for r, _ in self.rungs], answers, scheme.order if scheme.series else None
-        )
+        series = scheme.order if scheme.series else None
+        found = self.found = estimate([r for r, _ in self.rungs], answers, series)
         log.debug("%s on %s: %.12g ± %.1e", scheme.label, tables[-1].grid.shape, found.log_z, found.error)
         if found.error > max(0.3, self.tol):
             return
         with contextlib.suppress(Unresolved):
-            if self.walls is None and not self._confirm():
-                return
-            assert self.walls is not None
-            error = found.error + 2 * abs(self.walls[0].log_z - self.walls[1].log_z) + self._rounding(found)
+            self._test_box(found)
+        if self.walls:
+            error = found.error + 2 * abs(self.walls.change) + self._rounding(found)
             if error < self.error:
                 self.best = Tabulated(scheme, tables, found, self.walls, error)
 
@@ -106,63 +117,68 @@ class Ladder:
         inherited = block.precision * (4 + offset) * (1 + abs(found.log_z))
         return 4000 * EPSILON * np.abs(found.weights).sum() + inherited + 2 * (self.scheme.accuracy or 0)
 
-    def _confirm(self) -> bool:
-        """Whether a larger box gives the same answer. If not, grow the sides that matter and begin again."""
-        refined, table = self.rungs[-2 if self.scheme.block.dim == 1 else -3]
-        every = np.ones_like(self.box.edges)
-        larger = self._run(refined, self.box.grown(every, 0.2))
-        table = self._run(refined, like=larger) if larger.schedule else table
-        change = abs(larger.log_z - table.log_z)
-        enough = max(self.tol / 10, 1e-12 * (1 + abs(table.log_z)))
-        if change <= enough:
-            self.walls = table, larger
-            return True
-        log.debug("%s: a larger box than %s changes log Z by %.1e", self.scheme.label, self.box.edges, change)
-        self.growths += 1
-        if self.growths > MOST_GROWTHS and larger.log_z > table.log_z + 0.01:
-            raise infinite_z("it keeps growing with the box on which it is computed")
-        sides = np.eye(every.size).reshape(-1, *every.shape)
-        alone = threads.parallel_map(
-            lambda side: self._run(refined, self.box.grown(side, 0.2), larger), sides
-        )
-        faster = self._run(refined, self.box.grown(0 * every, 0), larger)
-        effects = np.abs([each.log_z - faster.log_z for each in alone]).reshape(every.shape)
-        grown = self.box.grown(effects > enough / every.size, 0.2 if change < 0.01 else 0.5)
-        same_speed = abs(faster.log_z - table.log_z) < enough / 4
-        if same_speed and np.array_equal(grown.edges, self.box.edges):
-            grown = self.box.grown(every, 0.2)
-        self.begin(replace(grown, speed=self.box.speed) if same_speed else grown)
-        return False
+    def _test_box(self, found: Estimate) -> None:
+        """Measure the walls on the coarsest grid that can tell. If they matter, begin again on a larger box."""
+        monotone = self.scheme.monotone
+        recent = self.rungs[-2 if self.scheme.block.dim == 1 else -3 :]
+        for refined, table in recent if found.error < self.tol else recent[:-1]:
+            noise = abs(table.log_z - found.log_z)
+            if refined > self.tested and noise < max(3 if monotone else 0.1, self.tol, 3 * found.error):
+                break
+        else:
+            return
+        run, before = partial(self._run, refined), self.walls
+        walls = self.walls = Walls.measure(run, self.box, table.grid.spacing)
+        change, enough = walls.change, max(self.tol / 6, 1e-12 * (1 + abs(table.log_z)))
+        self.tested = math.inf if abs(change) <= enough else refined
+        if abs(change) <= enough:
+            return
+        log.debug("a larger box than %s changes log Z by %.1e", self.box.edges.tolist(), change)
+        # A scheme's own noise can pass for an effect of the walls, but does not recur on a finer grid.
+        if monotone or abs(change) > 3 * noise or (before and 0.4 < change / before.change < 2.5):
+            self.growths += 1
+            if self.growths > MOST_GROWTHS and change > 0.01:
+                raise infinite_z("it keeps growing with the box on which it is computed")
+            self.best = None if self.best and abs(change) > self.error else self.best
+            self.begin(walls.better_box(run, self.box, enough))
 
 
-def race(schemes: list[Scheme], tol: float, *, insist: bool) -> tuple[Tabulated | None, str]:
+def race(
+    schemes: list[Scheme], tol: float, progress: Callable[[str], None], *, insist: bool
+) -> tuple[Tabulated | None, str]:
     """Climb whichever scheme promises to finish soonest, the first being the favourite.
 
     Returns the best result, and what stopped the race short of `tol`, if anything did.
     If the caller will `insist` on `tol`, the race ends as soon as that is clearly out of reach.
     """
     ladders = [Ladder(scheme, tol) for scheme in schemes]
+    ahead = {ladders[0]: ladders[0].next_work}
 
     def outlook(ladder: Ladder) -> float:
         error = ladder.found.error if ladder.found else 1.0
-        work = ladder.spent + ladder.next_work
+        work = ladder.spent + ahead.get(ladder, 0.0)
         handicap = work if ladder is ladders[0] else 3 * work + 0.3
         return handicap * (1 + math.log10(max(error / tol, 1))) ** 2
 
     while (leader := min(ladders, key=lambda ladder: ladder.error)).error > tol:
         left = WORK - sum(ladder.spent for ladder in ladders)
-        able = [each for each in ladders if each.next_work <= left and each.growths <= MOST_GROWTHS]
-        if leader.best and leader.best.estimate.error < leader.error / 10:
+        able = [each for each in ladders if ahead.get(each, 0.0) <= left and each.growths <= MOST_GROWTHS]
+        if leader.best and leader.tested == math.inf and leader.best.estimate.error < leader.error / 10:
             return leader.best, "rounding errors in the problem's numbers are larger"
         if not able:
             size = leader.next_size
             limit = "not fit in memory" if size > MOST_NODES else "take too long"
             return leader.best, f"the next grid, of {size:,} nodes, would {limit}"
-        if insist and left < 0.9 * WORK and (nodes := min(each.nodes_needed for each in ladders)) < math.inf:
-            if nodes > 4 * MOST_NODES:
-                return leader.best, f"it needs a grid of about {nodes:.0e} nodes, which would not fit in memory"
+        nodes = min(each.nodes_needed for each in ladders)
+        if insist and left < 0.9 * WORK and 4 * MOST_NODES < nodes < math.inf:
+            return leader.best, f"it needs a grid of about {nodes:.0e} nodes, which would not fit in memory"
         chosen = min(able, key=outlook)
         if not chosen.spent:  # a late starter need not find the box again
             chosen.begin(max(ladders, key=lambda ladder: ladder.growths).box)
-        chosen.climb()
+        if chosen in ahead:
+            if left < 0.99 * WORK:
+                best = f"; so far ± {leader.error:.0e}" if leader.best else ""
+                progress(f"{chosen.scheme.label}, {chosen.next_size:,} nodes{best}")
+            chosen.climb()
+        ahead[chosen] = chosen.next_work
     return leader.best, ""

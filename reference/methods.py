@@ -19,7 +19,9 @@ from hjb.reference.terminal import is_rough
 from hjb.reference.trapezoid import Trapezoid
 
 
-def schemes(block: Block, method: str, steps: int | None, tol: float, region: np.ndarray | None) -> list[Scheme]:
+def schemes(
+    block: Block, method: str, steps: int | None, tol: float, region: np.ndarray | None
+) -> list[Scheme]:
     """The schemes for `block` that `method` allows, the likeliest first. The grid is to cover `region` (2, k)."""
     radial = isinstance(block, Ray)
     chart = Chart.straight(1) if radial else Chart.of(block, chain=steps is not None)

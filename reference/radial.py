@@ -72,7 +72,10 @@ class Symmetry:
         for t in block.times:
             near, far = self.ray.line.coefficients(along, t), self.ray.line.coefficients(nudged, t)
             # Rounding r moves a value by a part of what the nudge does.
-            sizes = [np.nan_to_num(np.abs(a) + 100 * np.abs(a - b), posinf=0) for a, b in zip(near, far, strict=True)]
+            sizes = [
+                np.nan_to_num(np.abs(a) + 100 * np.abs(a - b), posinf=0)
+                for a, b in zip(near, far, strict=True)
+            ]
             expected = near[0] * outward, near[1] * np.eye(block.dim), near[2], near[3]
             found = block.coefficients(y, t)
             if not all(block.agree(*each).all() for each in zip(expected, found, sizes, strict=True)):
@@ -98,7 +101,9 @@ def _centres(block: Block) -> Iterator[np.ndarray]:
     for reach in block.scale.mean() * np.array([2, 20, 200] if block.dim <= 200 else []):
 
         def tilt(centre: np.ndarray, reach: float = reach) -> np.ndarray:
-            return np.sign(block.terminal_cost(axes * (centre + reach)) - block.terminal_cost(axes * (centre - reach)))
+            return np.sign(
+                block.terminal_cost(axes * (centre + reach)) - block.terminal_cost(axes * (centre - reach))
+            )
 
         low, step = np.full(block.dim, -reach), reach
         sign = tilt(low)
@@ -120,7 +125,9 @@ class Revolved:
 
     @cached_property
     def paths(self) -> np.ndarray:
-        directions = np.random.default_rng(0).standard_normal((*self.part.paths.shape[:2], self.symmetry.block.dim))
+        directions = np.random.default_rng(0).standard_normal(
+            (*self.part.paths.shape[:2], self.symmetry.block.dim)
+        )
         directions /= np.linalg.norm(directions, axis=2, keepdims=True)
         return self.symmetry.centre + (self.part.paths + self.symmetry.ray.radius) * directions
 
@@ -169,13 +176,17 @@ class Radial(Trapezoid):
             total = log_sum(joint)
             value = cost - total
 
-            def slopes(joint: np.ndarray = joint, total: np.ndarray = total, pull: np.ndarray = pull) -> np.ndarray:
+            def slopes(
+                joint: np.ndarray = joint, total: np.ndarray = total, pull: np.ndarray = pull
+            ) -> np.ndarray:
                 return -(np.exp(joint - total[:, None]) * pull).sum(1)[None]
 
             yield Step(value, slopes)
 
 
-def _log_density(dim: int, mean: np.ndarray, width: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _log_density(
+    dim: int, mean: np.ndarray, width: np.ndarray, r: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The log density at r (m,) of |mean·e + width·ξ| in `dim` dimensions, and its slope in `mean` (n, 1)."""
     r = np.maximum(r, 0)
     product = np.abs(mean) * r / width**2

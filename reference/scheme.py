@@ -32,6 +32,8 @@ class Scheme(ABC):
     """The errors of V and u* fall at least like refinement ** −order."""
     series: ClassVar[bool] = False
     """Whether the error is a power series in refinement ** −order, which extrapolation can remove."""
+    monotone: ClassVar[bool] = False
+    """Whether its weights are positive, so that an unresolved corner cannot disturb the rest of the grid."""
 
     @property
     def label(self) -> str:

@@ -19,9 +19,7 @@ def split(whole: Block) -> list[Block]:
         groups = _groups(frame, (anchor - whole.problem.start) @ frame.dual)
         if len(groups) > len(best):
             shared = replace(frame, anchor=anchor, surplus=1 - 1 / len(groups))
-            blocks = [
-                _restricted(shared, group) for group in groups
-            ]
+            blocks = [_restricted(shared, group) for group in groups]
             probes = frame.probes(max(64, 8192 // whole.dim)) @ frame.basis.T
             best = blocks if adds_up(whole, blocks, blocks, probes) else best
     return best

@@ -1,16 +1,19 @@
 """The result of `reference.solve`."""
 
 import math
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from hjb.errors import InputError
 from hjb.problem import Problem
+from hjb.reference import export
 from hjb.reference.errors import OutsideWarning
 from hjb.reference.part import Part
 
@@ -50,6 +53,8 @@ class Solution:
     tol: float
     problem: Problem = field(repr=False)
     pieces: tuple[Piece, ...] = field(repr=False)
+    shortfall: str = field(default="", repr=False)
+    """Why `tol` was missed, if it was."""
 
     @property
     def converged(self) -> bool:
@@ -60,6 +65,14 @@ class Solution:
         digits = int(np.clip(1 - math.floor(math.log10(self.error)), 1, 14))
         what = f"chain of {self.steps} steps" if self.steps else "continuous time"
         return f"log Z = {self.log_z:.{digits}f} ± {self.error:.1e} ({what}; {self.method})"
+
+    def summary(self) -> dict[str, Any]:
+        names = "log_z", "error", "method", "seconds", "steps", "tol", "converged"
+        return {"problem": self.problem.name} | {name: getattr(self, name) for name in names}
+
+    def save(self, out: str | os.PathLike[str]) -> tuple[Path, Path]:
+        """Write the fields to `reference.npz` and a picture to `reference.png` in a folder, and name the two."""
+        return export.save(self, out)
 
     def value(self, x: Any, t: float, *, outside: Outside = "nan") -> np.ndarray:
         """V(x, t), of shape (n,)."""
@@ -105,6 +118,20 @@ class Solution:
                 ]
             total += piece.copies * math.sqrt(np.mean(np.square(errors)))
         return total
+
+    @cached_property
+    def extent(self) -> np.ndarray:
+        """Corners (2, dim) of a box around the states where optimal paths go."""
+        dual = np.hstack([piece.dual for piece in self.pieces])
+        random, visited = np.random.default_rng(0), []
+        for piece in self.pieces:
+            paths = piece.part.paths
+            when = np.linspace(0, len(paths) - 1, 2048).round().astype(int)[:, None]
+            which = random.integers(paths.shape[1], size=(len(when), piece.copies))
+            visited.append(paths[when, which].reshape(len(when), -1))
+        y = np.linalg.solve(dual.T, np.hstack(visited).T)
+        corners, size = np.array([y.min(1), y.max(1)]), np.ptp(y, axis=1)
+        return self.problem.start + corners + np.where(size > 0, 0.1 * size, 1) * [[-1], [1]]
 
     def _each(
         self, pick: Callable[[Part], Any], x: np.ndarray, t: float

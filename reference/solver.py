@@ -3,7 +3,8 @@
 import math
 import time
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ def solve(
     steps: int | None = None,
     tol: float | None = None,
     region: tuple[Any, Any] | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> Solution:
     """Compute V, u* and log Z, with a bound on the error of log Z.
 
@@ -43,6 +45,7 @@ def solve(
         tol: The largest absolute error of log Z to accept. Without it, the solver aims at 1e-6, 1e-4 or 1e-2
             on grids of one, two or three dimensions, and warns if it must settle for less.
         region: Corners (low, high) of a box of states to solve on, besides those where paths go.
+        progress: Is given a line of text before each long step.
 
     Raises:
         NoReference: No method applies.
@@ -50,27 +53,36 @@ def solve(
     """
     began = time.perf_counter()
     if not isinstance(problem, Problem):
-        raise InputError(f"problem is a {type(problem).__name__}. Make one with hjb.Problem or hjb.load_problem.")
+        raise InputError(
+            f"problem is a {type(problem).__name__}. Make one with hjb.Problem or hjb.load_problem."
+        )
     if method not in METHODS:
         raise InputError(f"method is {method!r}. {suggest(str(method), METHODS)}")
     steps = None if steps is None else whole_number("steps", steps, 1, MAX_STEPS)
     if steps and method == "fd":
-        raise InputError("method fd solves continuous time, and steps asks for a chain. Use quadrature, or drop steps.")
+        raise InputError(
+            "method fd solves continuous time, and steps asks for a chain. Use quadrature, or drop steps."
+        )
     if problem.dim > MOST_DIM:
         raise NoReference(f"No reference applies: structure is sought in up to {MOST_DIM:,} dimensions.")
-    job = _Job(method, steps, None if tol is None else positive_number("tol", tol), _corners(region, problem))
+    tol = None if tol is None else positive_number("tol", tol)
+    job = _Job(method, steps, tol, _corners(region, problem), progress or (lambda line: None))
     with np.errstate(all="ignore"):
         pieces = job.pieces(Block.of(problem))
     log_z = math.fsum(piece.copies * piece.part.log_z for piece in pieces)
     error = float(sum(piece.copies * piece.part.error for piece in pieces))
     seconds = time.perf_counter() - began
     solution = Solution(log_z, error, _describe(pieces), seconds, steps, job.aim, problem, pieces)
-    if not solution.converged:
-        missed = f"A tolerance of {job.aim:.0e} is out of reach: {job.obstacle}. The best found is {solution}."
-        if tol is not None:
-            raise SolveError(f"{missed} Ask for a tolerance of {_rounded_up(error)} or more.")
-        warnings.warn(missed, AccuracyWarning, stacklevel=2)
-    return solution
+    if solution.converged:
+        return solution
+    shortfall = (
+        f"A tolerance of {job.aim:.0e} is out of reach: {job.obstacle}. The best found is {solution}. "
+        f"Ask for a tolerance of {_rounded_up(error)} or more."
+    )
+    if tol is not None:
+        raise SolveError(shortfall)
+    warnings.warn(shortfall, AccuracyWarning, stacklevel=2)
+    return replace(solution, shortfall=shortfall)
 
 
 @dataclass
@@ -79,6 +91,7 @@ class _Job:
     steps: int | None
     tol: float | None
     region: np.ndarray | None
+    progress: Callable[[str], None]
     aim: float = field(init=False, default=TOLERANCES[1])
     obstacle: str = field(init=False, default="rounding errors are larger")
 
@@ -113,7 +126,9 @@ class _Job:
             pieces.append(Piece(part, np.hstack([block.dual for block in copies]), len(copies)))
             when = np.linspace(0, len(part.paths) - 1, len(visited)).round().astype(int)
             for block in copies:
-                visited += part.paths[when, random.integers(part.paths.shape[1], size=len(when))] @ block.basis.T
+                visited += (
+                    part.paths[when, random.integers(part.paths.shape[1], size=len(when))] @ block.basis.T
+                )
         return tuple(pieces) if len(blocks) == 1 or adds_up(whole, blocks, models, visited) else ()
 
     def _symmetry(self, block: Block) -> Symmetry | None:
@@ -125,9 +140,13 @@ class _Job:
 
     def _refusal(self, block: Block) -> NoReference:
         if block.dim <= 3:
-            return NoReference("No closed form applies: the problem is neither linear-quadratic nor radial. Use auto.")
+            return NoReference(
+                "No closed form applies: the problem is neither linear-quadratic nor radial. Use auto."
+            )
         if self.method in ("fd", "quadrature"):
-            return NoReference(f"No grid applies: {block.dim} coordinates interact, and a grid takes three. Try auto.")
+            return NoReference(
+                f"No grid applies: {block.dim} coordinates interact, and a grid takes three. Try auto."
+            )
         return NoReference(
             f"No reference applies: {block.dim} coordinates interact, a grid takes at most three, and they are "
             "neither linear-quadratic nor radial. If the problem separates in rotated coordinates, give rotation."
@@ -140,9 +159,11 @@ class _Job:
             middle, half = self.region.mean(0) @ duals, np.ptp(self.region, axis=0) / 2 @ np.abs(duals)
             region = np.array([(middle - half).min(0), (middle + half).max(0)])
             if shape:
-                region = np.full((2, 1), np.linalg.norm(np.abs(region - shape.centre).max(0)) - shape.ray.radius)
+                region = np.full(
+                    (2, 1), np.linalg.norm(np.abs(region - shape.centre).max(0)) - shape.ray.radius
+                )
         candidates = schemes(shape.ray if shape else block, self.method, self.steps, tol, region)
-        part, obstacle = race(candidates, tol, insist=self.tol is not None)
+        part, obstacle = race(candidates, tol, self.progress, insist=self.tol is not None)
         if part is None:
             raise SolveError(
                 f"No grid gave a steady log Z before {obstacle}. Z may be 0 or infinite, or the problem may have "
@@ -169,7 +190,9 @@ def _corners(region: Any, problem: Problem) -> np.ndarray | None:
             return np.array([low, high]) - problem.start
     except (TypeError, ValueError):
         pass
-    raise InputError(f"region must be (low, high), each a number or {problem.dim} of them, but is {region!r}.")
+    raise InputError(
+        f"region must be (low, high), each a number or {problem.dim} of them, but is {region!r}."
+    )
 
 
 def _describe(pieces: tuple[Piece, ...]) -> str:

@@ -22,7 +22,10 @@ def fill_ghosts(values: np.ndarray, shape: np.ndarray, logarithmic: bool) -> Non
     for count in shape:
         stride //= count
         for line in range(0, len(values), stride * count):
-            for edge, out in ((line + GHOSTS * stride, -stride), (line + (count - GHOSTS - 1) * stride, stride)):
+            for edge, out in (
+                (line + GHOSTS * stride, -stride),
+                (line + (count - GHOSTS - 1) * stride, stride),
+            ):
                 for i in range(edge, edge + stride):
                     last, inner = values[i], values[i - out]
                     rise = max(last - inner, 0.0) if logarithmic else 0.0
@@ -46,7 +49,9 @@ def _line(values: np.ndarray, at: int, stride: int) -> tuple[np.ndarray, ...]:
 
 
 @kernel(fastmath=True)
-def _add_curvature(values: np.ndarray, at: int, stride: int, rate: np.ndarray, scale: float, total: np.ndarray) -> None:
+def _add_curvature(
+    values: np.ndarray, at: int, stride: int, rate: np.ndarray, scale: float, total: np.ndarray
+) -> None:
     """total += scale · rate · the sixth-order second difference along `stride`."""
     l3, l2, l1, mid, r1, r2, r3 = _line(values, at, stride)
     for i in range(len(total)):
@@ -55,7 +60,9 @@ def _add_curvature(values: np.ndarray, at: int, stride: int, rate: np.ndarray, s
 
 
 @kernel(fastmath=True)
-def _add_transport(values: np.ndarray, at: int, stride: int, flow: np.ndarray, spread: np.ndarray, total: np.ndarray) -> None:
+def _add_transport(
+    values: np.ndarray, at: int, stride: int, flow: np.ndarray, spread: np.ndarray, total: np.ndarray
+) -> None:
     """total += b ψ', to sixth order, and upwind to fifth as far as diffusion is too weak to keep ψ smooth."""
     l3, l2, l1, mid, r1, r2, r3 = _line(values, at, stride)
     for i in range(len(total)):
@@ -75,7 +82,9 @@ def _weno(a: float, b: float, c: float, d: float, e: float) -> float:
     w0 = (rough0 + gap) * rough1 * rough2
     w1 = 6 * (rough1 + gap) * rough0 * rough2
     w2 = 3 * (rough2 + gap) * rough0 * rough1
-    return (w0 * (2 * a - 7 * b + 11 * c) + w1 * (5 * c + 2 * d - b) + w2 * (2 * c + 5 * d - e)) / (6 * (w0 + w1 + w2))
+    return (w0 * (2 * a - 7 * b + 11 * c) + w1 * (5 * c + 2 * d - b) + w2 * (2 * c + 5 * d - e)) / (
+        6 * (w0 + w1 + w2)
+    )
 
 
 @kernel(fastmath=True)
@@ -90,18 +99,24 @@ def _slopes(values: np.ndarray, at: int, stride: int, mean: np.ndarray, gap: np.
 
 
 @kernel(fastmath=True)
-def _add_diffusion(values: np.ndarray, at: int, strides: np.ndarray, rates: np.ndarray, total: np.ndarray) -> None:
+def _add_diffusion(
+    values: np.ndarray, at: int, strides: np.ndarray, rates: np.ndarray, total: np.ndarray
+) -> None:
     """total += ½ a : ∇². A mixed derivative is the difference of the curvatures along the two diagonals."""
     dim = len(strides)
     for i in range(dim):
         _add_curvature(values, at, strides[i], rates[1 + dim + i, at:], 1.0, total)
         for j in range(i if len(rates) > 1 + 2 * dim else 0):
             for sign in (1, -1):
-                _add_curvature(values, at, strides[i] + sign * strides[j], rates[2 * dim + i + j, at:], sign / 4, total)
+                _add_curvature(
+                    values, at, strides[i] + sign * strides[j], rates[2 * dim + i + j, at:], sign / 4, total
+                )
 
 
 @kernel(fastmath=True, inline="always")
-def _blend(base: np.ndarray, values: np.ndarray, total: np.ndarray, keep: float, dt: float, out: np.ndarray) -> None:
+def _blend(
+    base: np.ndarray, values: np.ndarray, total: np.ndarray, keep: float, dt: float, out: np.ndarray
+) -> None:
     for i in range(len(total)):
         out[i] = keep * base[i] + (1 - keep) * (values[i] + dt * total[i])
 
@@ -141,7 +156,12 @@ def nonlinear_stage(
         for axis in range(dim):
             _slopes(values, at, strides[axis], means[axis, :count], gaps[axis, :count])
         for axis in range(dim):
-            mean, gap, flow, spread = means[axis], gaps[axis], rates[1 + axis, at:], rates[1 + dim + axis, at:]
+            mean, gap, flow, spread = (
+                means[axis],
+                gaps[axis],
+                rates[1 + axis, at:],
+                rates[1 + dim + axis, at:],
+            )
             for i in range(count):
                 pull[i] = 2 * spread[i] * mean[i]
             for other in range(dim if len(rates) > 1 + 2 * dim else 0):

@@ -51,7 +51,7 @@ def survey(block: Block, chart: Chart, steps: int | None, tol: float) -> Survey:
     allowed = needed + (2, 0.5, 0.25)[dim - 1] * np.ptp(needed, axis=0) * [[-1], [1]]
     edges = _hull(chart, np.concatenate([good, free], axis=1)).clip(*allowed)
     size = np.where(np.ptp(edges, axis=0) > 0, np.ptp(edges, axis=0), block.scale)
-    edges = edges + (0.15, 0.08, 0.06)[dim - 1] * size * [[-1], [1]]
+    edges = edges + (0.15, 0.12, 0.06)[dim - 1] * size * [[-1], [1]]
 
     speed, rate = np.zeros(dim), 0.0
     likely = paths[:, np.argsort(action)[: max(8, np.sum(action <= action.min() + 6))][:200]]

@@ -1,12 +1,11 @@
 """V on a grid at a series of times, and its interpolation."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
 from hjb.reference.grid import Grid
-from hjb.reference.interpolation import Stencil, along, derivative, interpolate, lagrange
+from hjb.reference.interpolation import along, gradient, interpolate, lagrange
 
 TABLE_BYTES = 160e6
 
@@ -34,7 +33,9 @@ class Table:
         if abs(self.times[nearest] - t) <= 1e-14 * self.times[-1]:
             return self.values[nearest, channels]
         (first,), (weights,) = lagrange(self.times, np.array([t]))
-        return np.einsum("t,t...->...", weights, self.values[first : first + len(weights), channels])
+        return along(
+            self.values[first : first + len(weights), channels], 0, (np.zeros(1, int), weights[None])
+        )[0]
 
     def value(self, y: np.ndarray, t: float) -> np.ndarray:
         """V at states (n, k), clamped to the grid."""
@@ -42,23 +43,14 @@ class Table:
 
     def slope(self, y: np.ndarray, t: float) -> np.ndarray:
         """p (n, k) at states (n, k), clamped to the grid."""
-        index = self.grid.locate(y)
+        grid = self.grid
+        index = grid.locate(y)
         if self.values.shape[1] > 1:
-            slopes = list(self.at_time(t, slice(1, None)))
-        else:
-            value = self.at_time(t)[0]
-            slopes = [along(value, axis, stencil) for axis, stencil in enumerate(self._derivatives)]
-        return np.stack([interpolate(slope, index) for slope in slopes], axis=1)
-
-    @cached_property
-    def _derivatives(self) -> list[Stencil]:
-        """d/dy along each axis."""
-        stencils = []
-        for axis, nodes in enumerate(self.grid.axes):
-            first, weights = derivative(nodes)
-            stretch = self.grid.box.chart.stretch(np.outer(nodes, np.ones(len(self.grid.axes))))
-            stencils.append((first, weights / stretch[:, axis, None]))
-        return stencils
+            return np.stack([interpolate(slope, index) for slope in self.at_time(t, slice(1, None))], axis=1)
+        slope, chart = gradient(self.at_time(t)[0], index)[1] / grid.spacing, grid.box.chart
+        if chart.width.any():
+            slope /= chart.stretch((index.clip(0, np.array(grid.shape) - 1) - grid.start) * grid.spacing)
+        return slope
 
     def on(self, other: "Table", width: int = 6) -> np.ndarray:
         """V at the times and nodes of `other`: (times, 1, *shape)."""

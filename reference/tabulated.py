@@ -8,16 +8,17 @@ import numpy as np
 from hjb.reference.convergence import Estimate
 from hjb.reference.scheme import Scheme
 from hjb.reference.table import Table
+from hjb.reference.walls import Walls
 
 
 @dataclass(frozen=True, eq=False)
 class Tabulated:
-    """The `tables` of a ladder as `estimate` combines them. `walls` are two that differ in their box alone."""
+    """The `tables` of a ladder as `estimate` combines them."""
 
     scheme: Scheme
     tables: list[Table]
     estimate: Estimate
-    walls: tuple[Table, Table]
+    walls: Walls
     error: float
 
     @property
@@ -55,7 +56,7 @@ class Tabulated:
         table = self.table
         value = table.values[:, :1]
         errors = np.abs(value - self._combined(self.estimate.previous, table))
-        small, large = self.walls
+        small, large = self.walls.small, self.walls.large
         walls = replace(small, values=np.abs(small.values[:, :1] - large.on(small)))
         errors += 2 * walls.on(table, width=2)
         if len(table.times) - 1 != self.scheme.steps:

@@ -18,6 +18,7 @@ NEGLIGIBLE = 34.0
 
 class Trapezoid(Quadrature):
     name = "quadrature"
+    monotone = True
     order = math.inf
     """Faster than any power, once the spacing is below the width of a step."""
 

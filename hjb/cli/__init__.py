@@ -10,13 +10,20 @@ from typing import Annotated
 import typer
 
 import hjb
-from hjb.cli import compare, problems, reproduce, train, validate
+from hjb.cli import compare, problems, reference, reproduce, train, validate
 from hjb.cli.common import stderr
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (validate.validate, train.train, compare.compare, reproduce.reproduce, problems.problems):
+for command in (
+    validate.validate,
+    reference.reference,
+    train.train,
+    compare.compare,
+    reproduce.reproduce,
+    problems.problems,
+):
     app.command()(command)
 
 
