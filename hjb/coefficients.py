@@ -1,5 +1,6 @@
 """A problem's coefficients, which take NumPy arrays or torch tensors and answer in kind."""
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hjb.formula import Node, Program
+from hjb.formula import Node, Program, graph
 
 Array = Any
 """A NumPy array or a torch tensor."""
@@ -46,6 +47,33 @@ class Coefficient:
         values = values.reshape(len(values), *(self.shape if values.shape[1] > 1 else [1] * len(self.shape)))
         shape = (len(x), *self.shape)
         return values if values.shape == shape else namespace(x).broadcast_to(values, shape)
+
+    def __add__(self, other: "Coefficient") -> "Coefficient":
+        if self.node is not None and other.node is not None:
+            return Coefficient.of(self.node + other.node, self.shape)
+        uses = self.uses_state or other.uses_state, self.uses_time or other.uses_time
+        return Coefficient(lambda x, t: self.compact(x, t) + other.compact(x, t), self.shape, *uses)
+
+    def then(self, change: Callable[[Node], Node]) -> "Coefficient":
+        """This coefficient followed by the formula `change`."""
+        changed = change(graph.variable("x", self.shape) if self.node is None else self.node)
+        if self.node is not None:
+            return Coefficient.of(changed, changed.shape)
+        after, size = Program(changed), math.prod(self.shape)
+
+        def compact(x: Array, t: Any) -> Array:
+            values = self.compact(x, t)
+            return after(namespace(x).broadcast_to(values, (len(values), size)), t)
+
+        return Coefficient(compact, changed.shape, self.uses_state, self.uses_time)
+
+    @property
+    def node(self) -> Node | None:
+        """The formula, in the coefficient's shape. None for a Python function."""
+        if not isinstance(self.compact, Program):
+            return None
+        root = self.compact.root
+        return graph.gather(root, np.resize(root.positions, self.shape))
 
     @property
     def constant(self) -> np.ndarray | None:

@@ -12,6 +12,8 @@ import torch
 from hjb.coefficients import Array, Coefficient
 from hjb.errors import InputError
 
+_OF_STATE_ALONE = ("potential", "terminal_cost", "log_density")
+
 
 class TorchFunction:
     """Calls a user's function in the precision that it can take, and holds it to its shape."""
@@ -44,7 +46,7 @@ class TorchFunction:
 
     def _call(self, x: torch.Tensor, t: Any) -> torch.Tensor:
         # As a tensor, t suits torch.sin(t) and math.sin(t) alike.
-        args = (x, torch.scalar_tensor(t, dtype=x.dtype)) if self.timed else (x,)
+        args = (x, torch.as_tensor(t, dtype=x.dtype)) if self.timed else (x,)
         return torch.as_tensor(self.function(*args), dtype=x.dtype, device=x.device)
 
     def values(self, x: torch.Tensor, t: Any) -> torch.Tensor:
@@ -93,8 +95,8 @@ def function_coefficient(field: str, function: Callable[..., Any], start: np.nda
     kind = Force if field == "potential" else TorchFunction
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
-        wrapped = kind(field, function, start, timed=field not in ("potential", "terminal_cost"))
-    if not wrapped.per_path and field in ("potential", "terminal_cost"):
+        wrapped = kind(field, function, start, timed=field not in _OF_STATE_ALONE)
+    if not wrapped.per_path and field in _OF_STATE_ALONE:
         raise InputError(
             f"{field} gives shape {wrapped.shape} for a batch of paths, but must give (paths,). "
             "Did you mean .sum(dim=1)?"

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import runpy
 import sys
 import tomllib
@@ -51,10 +52,10 @@ def load_definition(source: str, /, **changes: Any) -> Definition:
         raise InputError(f"{source} is neither a file nor in the catalogue. {suggest(source, CATALOGUE)}")
     parameters = dict(definition.get("parameters") or {})
     for name, value in changes.items():
-        if name in _SETTABLE:
-            definition[name] = value
-        elif name in parameters:
+        if name in parameters and name not in _SETTABLE:
             parameters[name] = _read_array(name, value, Path())
+        elif name in _SETTABLE or (name in ("temperature", "control_weight") and definition.get(name) is not None):
+            definition[name] = value
         else:
             raise InputError(f"{source} has no parameter {name}. {suggest(name, [*parameters, *_SETTABLE])}")
     return definition | {"parameters": parameters}
@@ -100,12 +101,14 @@ def _read_toml(path: Path) -> Definition:
     if not isinstance(parameters, dict):
         raise InputError(f"{path}: parameters must be a table. Write [parameters], then one name a line.")
     for name, value in parameters.items():
-        if name in _KEYS and name != "name":
+        if name in _KEYS and name not in ("name", "temperature", *definition):
             raise InputError(f"{path}: {name} stands under [parameters]. Move it above that line.")
         parameters[name] = _read_array(name, value, path.parent)
-    for key, argument in _KEYS.items():
-        if argument.default is argument.empty and key not in definition:
-            raise InputError(f"{path}: {key} is missing. Add a line {key} = ...")
+    formulas = " ".join(str(value) for value in [*definition.values(), *parameters.values()] if value is not parameters)
+    if "temperature" in parameters and not re.search(r"\btemperature\b", formulas):
+        raise InputError(f"{path}: temperature stands under [parameters], and no formula uses it. Move it above that line.")
+    if "dim" not in definition:
+        raise InputError(f"{path}: dim is missing. Add dim = ...")
     return definition
 
 

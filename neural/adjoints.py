@@ -1,26 +1,34 @@
 """Regression targets for the matching losses, from backward recursions along frozen paths."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from hjb.errors import InputError
 from hjb.neural.paths import Paths
+from hjb.problem import Problem
 
 _DECAYS = (0.0, 2.0, 8.0, 32.0)  # γ·T
+_AT_ONCE = 1 << 15
 
 
-def _slope(paths: Paths, step: int, covector: Tensor | None = None) -> Tensor:
-    """∇(covector·b + f) at Xₙ, or ∇g at the last step: (K, dim)."""
-    problem, t = paths.problem, paths.times[step]
+def _slope(function: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
     with torch.enable_grad():
-        x = paths.states[step].detach().requires_grad_()
-        if covector is None:
-            total = problem.terminal_cost(x).sum()
-        else:
-            total = (covector * problem.drift(x, t)).sum() + problem.running_cost(x, t).sum()
+        x = states.detach().requires_grad_()
+        total = function(x).sum()
         return torch.autograd.grad(total, x)[0] if total.requires_grad else torch.zeros_like(x)
+
+
+def terminal_slope(problem: Problem, states: Tensor) -> Tensor:
+    """∇g, (K, dim)."""
+    return _slope(problem.terminal_cost, states)
+
+
+def _hamiltonian_slope(problem: Problem, states: Tensor, t: float, covector: Tensor) -> Tensor:
+    """∇(covector·b + f), (K, dim)."""
+    return _slope(lambda x: (covector * problem.drift(x, t)).sum(1) + problem.running_cost(x, t), states)
 
 
 def _sigma(paths: Paths, step: int) -> Tensor:
@@ -29,10 +37,12 @@ def _sigma(paths: Paths, step: int) -> Tensor:
 
 def lean_adjoint_target(paths: Paths) -> Tensor:
     """−σᵀaₙ₊₁, (N, K, m), where a_N = ∇g and aₙ = aₙ₊₁ + (∇bᵀaₙ₊₁ + ∇f)Δt."""
-    adjoint, target = _slope(paths, paths.steps), torch.empty_like(paths.increments)
-    for n in reversed(range(paths.steps)):
+    if "lean_target" in paths.fetch:  # the compiled engine has a kernel for it
+        return paths.per_step("lean_target")
+    adjoint, target = terminal_slope(paths.problem, paths.final_states), torch.empty_like(paths.increments)
+    for n, t in reversed(list(enumerate(paths.times[:-1]))):
         target[n] = -adjoint @ _sigma(paths, n)
-        adjoint = adjoint + paths.dt * _slope(paths, n, adjoint)
+        adjoint = adjoint + paths.dt * _hamiltonian_slope(paths.problem, paths.states[n], t, adjoint)
     return target
 
 
@@ -41,20 +51,20 @@ def matching_targets(paths: Paths) -> Iterator[Tensor]:
 
     aₙ = ρaₙ₊₁ + (ρ − 1)pₙ + (∇f − ∇bᵀpₙ)Δt,    pₙ = σ⁻ᵀ(vₙ + ΔWₙ/Δt).
     """
-    momenta, slopes, sigmas = [], [], [_sigma(paths, n) for n in range(paths.steps)]
-    for n, sigma in enumerate(sigmas):
-        push = (paths.sampling_controls[n] + paths.increments[n] / paths.dt).double()
-        try:
-            momenta.append(push @ torch.linalg.inv(sigma))
-        except RuntimeError:
-            raise InputError(
-                "loss: soc-matching needs a square, invertible diffusion. Use log-variance."
-            ) from None
-        slopes.append(_slope(paths, n, -momenta[n]))
+    problem, steps, dt, dtype = paths.problem, paths.steps, paths.dt, paths.increments.dtype
+    sigmas = torch.stack([_sigma(paths, n) for n in range(steps if problem.diffusion.uses_time else 1)])
+    try:
+        momenta = (paths.sampling_controls + paths.increments / dt) @ torch.linalg.inv(sigmas).to(dtype)
+    except RuntimeError:
+        raise InputError("loss: soc-matching needs a square, invertible diffusion. Use log-variance.") from None
+    # Without time in b and f, a run of steps makes one batch.
+    run = 1 if problem.drift.uses_time or problem.running_cost.uses_time else max(1, _AT_ONCE // momenta[0].numel())
+    parts = zip(paths.states[:-1].split(run), paths.times[::run], momenta.split(run), strict=False)
+    slopes = [_hamiltonian_slope(problem, x.flatten(0, 1), t, -p.flatten(0, 1)).to(dtype) for x, t, p in parts]
+    sources, final = dt * torch.cat(slopes).view_as(momenta), terminal_slope(problem, paths.final_states)
     for decay in _DECAYS:
-        keep = 1 / (1 + decay / paths.steps)
-        adjoint, target = _slope(paths, paths.steps), torch.empty_like(paths.increments)
-        for n in reversed(range(paths.steps)):
-            target[n] = -adjoint @ sigmas[n]
-            adjoint = keep * adjoint + (keep - 1) * momenta[n] + paths.dt * slopes[n]
-        yield target
+        keep = 1 / (1 + decay / steps)
+        adjoints = torch.cat([torch.add(sources, momenta, alpha=keep - 1)[1:], final[None].to(dtype)])
+        for later, earlier in pairwise(adjoints.unbind()[::-1]):
+            earlier.add_(later, alpha=keep)
+        yield adjoints @ -sigmas.to(dtype)

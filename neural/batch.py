@@ -21,6 +21,10 @@ class Ends:
     work: np.ndarray
     final_states: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: list["Ends"]) -> "Ends":
+        return cls(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+
 
 class Batch(ABC):
     """A record of paths, and its derivatives in the control's parameters θ, flat.
@@ -51,6 +55,8 @@ class Engine(ABC):
     """
 
     steps: int
+    paths_at_once: int
+    """A good count for one call of `ends`."""
 
     @abstractmethod
     def batch(

@@ -1,16 +1,21 @@
 """Chooses the device and the engine, and keeps the libraries' own threads out of the way."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from hjb import threads
 from hjb.errors import InputError, suggest
+from hjb.neural import ranks
 from hjb.neural.batch import Engine
 from hjb.neural.compiled.engine import CompiledEngine
 from hjb.neural.controls import Checked, Control
+from hjb.neural.gpu import GraphEngine, as_formulas
 from hjb.neural.network import Network
 from hjb.neural.torch_engine import TorchEngine
 from hjb.problem import Problem
@@ -21,8 +26,7 @@ ENGINES = ("auto", "compiled", "torch")
 def device_for(name: str | torch.device, control: object = None) -> torch.device:
     """`auto` is where a given module already lives, and else the CPU."""
     if name == "auto":
-        first = next(control.parameters(), None) if isinstance(control, torch.nn.Module) else None
-        return torch.device("cpu") if first is None else first.device
+        return _home(control) or torch.device("cpu")
     if str(name).partition(":")[0] not in ("cpu", "cuda"):
         raise InputError(f"device: there is no device {name!r}. Choose auto, cpu or cuda.")
     if str(name) != "cpu" and not torch.cuda.is_available():
@@ -46,6 +50,8 @@ def engine_for(
         raise InputError(f"engine: there is no engine {name!r}. {suggest(name, ENGINES)}")
     device = torch.device(device)
     v = sampling_control and Checked(sampling_control, problem, steps, device, "sampling_control")
+    options: dict[str, Any] = {"noise_scale": noise_scale, "sampling_control": v, "pathwise": pathwise}
+    engine: Engine | None = None
     if type(control) is Network:
         shape = control.architecture
         if (shape.dim, shape.noise_dim) != (problem.dim, problem.noise_dim):
@@ -53,13 +59,29 @@ def engine_for(
                 f"control takes {shape.dim} coordinates and gives {shape.noise_dim}, but {problem.name} has "
                 f"{problem.dim} and {problem.noise_dim}. Give a control that was trained on this problem."
             )
-        if name != "torch" and device.type == "cpu" and control.weights.dtype == torch.float32 and not pathwise:
-            return CompiledEngine(control, problem, steps, noise_scale=noise_scale, sampling_control=v)
-    if name == "compiled":
-        raise InputError("engine: compiled serves the built-in network on the CPU, without a pathwise loss. Use auto.")
-    return TorchEngine(
-        control, problem, steps, noise_scale=noise_scale, sampling_control=v, pathwise=pathwise, device=device
-    )
+        if name != "torch" and device.type == "cpu" and control.weights.dtype == torch.float32:
+            engine = CompiledEngine(control, problem, steps, **options)
+            engine = None if pathwise and engine.dynamics.fed else engine
+        elif name == "auto" and device.type == "cuda" and not (pathwise or v) and (formulas := as_formulas(problem)):
+            engine = GraphEngine(control, formulas, steps, noise_scale=noise_scale, device=device)
+    if engine is None and name == "compiled":
+        raise InputError("engine: compiled serves the built-in network on the CPU, and cannot serve this job. Use auto.")
+    engine = engine or TorchEngine(control, problem, steps, device=device, **options)
+    return ranks.SharedEngine(engine) if ranks.count() > 1 else engine
+
+
+def placed(control: Control, device: torch.device) -> Control:
+    """`control`, or a copy on `device` if it is a module that lives elsewhere."""
+    elsewhere = isinstance(control, torch.nn.Module) and _home(control) not in (None, torch.empty(0, device=device).device)
+    return copy.deepcopy(control).to(device) if elsewhere else control  # type: ignore[attr-defined]
+
+
+def _home(control: object) -> torch.device | None:
+    first = next(control.parameters(), None) if isinstance(control, torch.nn.Module) else None
+    return None if first is None else first.device
+
+
+_libraries = cache(ThreadpoolController)
 
 
 @contextmanager
@@ -68,9 +90,9 @@ def quiet_libraries(engine: Engine) -> Iterator[None]:
 
     Their idle threads spin, and would take the cores from ours.
     """
-    before = torch.get_num_threads()
-    with threadpool_limits(1, user_api="blas"):
-        torch.set_num_threads(1 if isinstance(engine, CompiledEngine) else min(before, threads.count()))
+    before, compiled = torch.get_num_threads(), isinstance(getattr(engine, "local", engine), CompiledEngine)
+    with _libraries().limit(limits=1, user_api="blas"):
+        torch.set_num_threads(1 if compiled else min(before, threads.count()))
         try:
             yield
         finally:

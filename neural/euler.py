@@ -62,6 +62,13 @@ def step_log_ratio(u: Tensor, log_scale: Tensor | None, v: Tensor, increments: T
     return plain + (log_scale + 0.5 * squared * torch.expm1(-2 * log_scale)).sum(-1, dtype=torch.float64)
 
 
+def work_of(problem: Problem, steps: list[Step]) -> Tensor:
+    """W = ΣfΔt + g(X_T)."""
+    costs = [step.running_cost for step in steps if step.running_cost is not None]
+    running = torch.stack(costs).sum(0) * (problem.horizon / len(steps)) if costs else 0
+    return problem.terminal_cost(steps[-1].next_state) + running
+
+
 def record(problem: Problem, steps: list[Step], frozen: Proposal | None = None) -> Paths:
     """The record of a walk. For a pathwise walk, `frozen` is its proposal, to score the frozen paths with."""
     dt, final = problem.horizon / len(steps), steps[-1].next_state
@@ -71,9 +78,8 @@ def record(problem: Problem, steps: list[Step], frozen: Proposal | None = None) 
     )
     scales = [step.log_scale for step in steps if step.log_scale is not None]
     log_scale = torch.stack(scales) if scales else None
-    costs = [step.running_cost for step in steps if step.running_cost is not None]
     with torch.set_grad_enabled(frozen is not None):
-        work = problem.terminal_cost(final) + (torch.stack(costs).sum(0) * dt if costs else 0)
+        work = work_of(problem, steps)
     pathwise_cost = pathwise_log_weight = None
     if frozen is not None:
         pathwise_cost = work + 0.5 * dt * u.square().sum((0, 2), dtype=torch.float64)

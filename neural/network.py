@@ -51,6 +51,13 @@ class Network(torch.nn.Module):
     def noise_scale(self) -> "NoiseScale | None":
         return NoiseScale(self) if self.architecture.noise_scale else None
 
+    @torch.no_grad()
+    def push(self, control: np.ndarray) -> None:
+        """Set the output's bias, so that an untrained network gives the constant `control` (m,)."""
+        pairs = zip(self.architecture.links, self.matrices(self.weights), strict=True)
+        bias = next(matrix[0] for link, matrix in pairs if (link.source, link.target) == ("time", "output"))
+        bias[: len(control)] = torch.as_tensor(control) / self.amplitude
+
     def extra_repr(self) -> str:
         return str(self.architecture)
 

@@ -17,6 +17,8 @@ from torch import Tensor
 
 from hjb.problem import Problem
 
+PER_PATH = ("log_weight", "sampling_log_weight", "work", "final_states", "pathwise_cost", "pathwise_log_weight")
+
 
 def log_ratio(u: Tensor, v: Tensor, increments: Tensor, dt: float) -> Tensor:
     """A step's share of log dP/dPᵘ on a path drawn under v. Sums the last axis, in float64."""
@@ -60,7 +62,7 @@ class Paths:
     def __len__(self) -> int:
         return len(self.log_weight)
 
-    def _per_step(self, name: str) -> Tensor:
+    def per_step(self, name: str) -> Tensor:
         """Most losses read none of the large arrays, so they are laid out on demand."""
         if name not in self.fetched:
             self.fetched[name] = self.fetch[name]()
@@ -69,22 +71,22 @@ class Paths:
     @property
     def states(self) -> Tensor:
         """(N + 1, K, dim) X₀ to X_T, in float64."""
-        return self._per_step("states")
+        return self.per_step("states")
 
     @property
     def controls(self) -> Tensor:
         """(N, K, m) u(Xₙ, tₙ)."""
-        return self._per_step("controls")
+        return self.per_step("controls")
 
     @property
     def sampling_controls(self) -> Tensor:
         """(N, K, m) v(Xₙ, tₙ)."""
-        return self._per_step("sampling_controls")
+        return self.per_step("sampling_controls")
 
     @property
     def increments(self) -> Tensor:
         """(N, K, m) ΔWₙ, times the noise scale where there is one."""
-        return self._per_step("increments")
+        return self.per_step("increments")
 
     @property
     def dt(self) -> float:
@@ -102,14 +104,6 @@ class Paths:
 
     def select(self, index: Tensor | slice) -> "Paths":
         """Some of the paths, or all in another order."""
-        per_path = (
-            "log_weight",
-            "sampling_log_weight",
-            "work",
-            "final_states",
-            "pathwise_cost",
-            "pathwise_log_weight",
-        )
-        changes = {name: value[index] for name in per_path if (value := getattr(self, name)) is not None}
-        fetch = {name: partial(lambda name: self._per_step(name)[:, index], name) for name in self.fetch}
+        changes = {name: value[index] for name in PER_PATH if (value := getattr(self, name)) is not None}
+        fetch = {name: partial(lambda name: self.per_step(name)[:, index], name) for name in self.fetch}
         return replace(self, fetch=fetch, fetched={}, **changes)

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 
 from hjb.errors import SolveError
 from hjb.neural.architecture import Architecture
@@ -22,25 +24,43 @@ _MOST_LOST = 0.2
 
 @dataclass(frozen=True)
 class Survey:
-    """The easing that training starts from, and the mean and spread (dim,) of the uncontrolled states under it."""
+    """The easing that training starts from, and where uncontrolled paths end under it."""
 
     easing: Easing
-    centre: np.ndarray
-    scale: np.ndarray
+    final_states: np.ndarray
+
+
+def idle_network(problem: Problem) -> Network:
+    """u = 0, in the form that the compiled engine takes."""
+    idle = Network(Architecture(problem.dim, problem.noise_dim, problem.horizon, (1, 1), "mlp"))
+    idle.weights.data.zero_()
+    return idle
+
+
+def place(network: Network, problem: Problem, final_states: np.ndarray, spread: Any = 0) -> None:
+    """Set the network's scaling for paths from the start, give or take `spread`, to `final_states`."""
+    final = final_states[np.isfinite(final_states).all(1)]
+    low, middle, high = np.quantile(final if len(final) else problem.start[None], [0.16, 0.5, 0.84], axis=0)
+    scale = np.hypot(np.hypot(0.4 * (high - low), 0.3 * (middle - problem.start)), spread)
+    scale = np.where(scale > 0, scale, 1.0)
+    network.centre.copy_(torch.from_numpy((middle + problem.start) / 2))
+    network.scale.copy_(torch.from_numpy(scale))
+    network.amplitude.fill_(problem.horizon**-0.5)
+    sigma = np.abs(problem.diffusion.entries(problem.start[None], 0.0)[0])
+    if sigma.ndim == 2:
+        network.partner.copy_(torch.from_numpy((sigma / scale[:, None]).argmax(0)))
 
 
 def survey(easer: Easer, steps: int, seed: int, *, explore: bool) -> Survey:
     problem, stream = easer.problem, Stream.of(seed, "scouting")
-    idle = Network(Architecture(problem.dim, problem.noise_dim, problem.horizon, (1, 1), "mlp"))
-    idle.weights.data.zero_()
-    engine = CompiledEngine(idle, problem, steps)
+    engine = CompiledEngine(idle_network(problem), problem, steps)
 
     def trial(easing: Easing, paths: int = _PATHS) -> Ends:
         return engine.ends(easer(easing), stream, paths)
 
     plain = trial(Easing())
     if _lost(plain) > _MOST_LOST:
-        raise SolveError(why_paths_fail(problem, steps, plain.final_states))
+        raise SolveError(why_paths_fail(problem, steps, plain.final_states[_failed(plain)], _lost(plain)))
     easing = Easing()
     if explore:
         if _is_curved(problem, plain.final_states):
@@ -51,15 +71,15 @@ def survey(easer: Easer, steps: int, seed: int, *, explore: bool) -> Survey:
             if np.isfinite(levels).any():
                 break
         easing = Easing(_worthwhile_heat(levels), easing.flattening)
-    final = trial(easing).final_states
-    final = final[np.isfinite(final).all(1)]
-    low, middle, high = np.quantile(final, [0.16, 0.5, 0.84], axis=0)
-    scale = np.hypot(0.4 * (high - low), 0.3 * (middle - problem.start))
-    return Survey(easing, (middle + problem.start) / 2, np.where(scale > 0, scale, 1.0))
+    return Survey(easing, trial(easing).final_states)
+
+
+def _failed(ends: Ends) -> np.ndarray:
+    return ~np.isfinite(ends.final_states).all(1) | np.isnan(ends.work) | (ends.work == -np.inf)
 
 
 def _lost(ends: Ends) -> float:
-    return float(np.mean(~np.isfinite(ends.final_states).all(1) | np.isnan(ends.work) | (ends.work == -np.inf)))
+    return float(_failed(ends).mean())
 
 
 @np.errstate(all="ignore")
@@ -103,14 +123,14 @@ def _worthwhile_heat(levels: np.ndarray) -> float:
     return float(heats[np.argmax(gains >= 0.8 * gains.max())])
 
 
-def why_paths_fail(problem: Problem, steps: int, final_states: np.ndarray) -> str:
-    """Says why a batch that ends in `final_states` has weights that are not numbers."""
-    alive = np.isfinite(final_states).all(1) & (np.abs(final_states).max(1) < 1e100)
-    if alive.mean() < 1 - _MOST_LOST / 2:
+def why_paths_fail(problem: Problem, steps: int, final_states: np.ndarray, share: float) -> str:
+    """Says why the `share` of the paths that end in `final_states` have weights that are not numbers."""
+    alive = np.isfinite(final_states).all(1) & (np.abs(final_states).max(1) < 1e30)
+    if alive.mean() < 0.5:
         return (
-            f"{1 - alive.mean():.0%} of the paths blow up or leave the region where the coefficients are defined. "
+            f"{float(f'{100 * share:.2g}'):g}% of the paths blow up or leave the region where the coefficients are defined. "
             f"The step {problem.horizon / steps:.3g} may be too large for the drift: raise steps above {steps}. "
-            "If that does not help, the drift itself explodes, or a formula gives NaN where paths go."
+            "If that does not help, the drift itself explodes, or a formula or the control gives NaN where paths go."
         )
     final = problem.terminal_cost(final_states[alive])
     if np.any(faulty := np.isnan(final) | (final == -np.inf)):

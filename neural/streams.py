@@ -37,10 +37,19 @@ class Stream:
     def numpy(self) -> np.random.Generator:
         return np.random.default_rng([self.key, self.first])
 
+    def _generator(self, device: torch.device) -> torch.Generator:
+        return torch.Generator(device).manual_seed(int(self.numpy().integers(2**63)))
+
+    def all_normals(self, steps: int, paths: int, size: int, device: torch.device) -> torch.Tensor:
+        """(steps, paths, size) On a GPU, in one call where no steps are merged."""
+        if device.type == "cpu" or self.merged > 1:
+            return torch.stack(list(self.normals(steps, paths, size, device)))
+        return torch.randn(steps, paths, size, device=device, generator=self._generator(device))
+
     def normals(self, steps: int, paths: int, size: int, device: torch.device) -> Iterator[torch.Tensor]:
         """For each step, float32 standard normals (paths, size). On the CPU they are the compiled engine's."""
         if device.type != "cpu":
-            generator = torch.Generator(device).manual_seed(int(self.numpy().integers(2**63)))
+            generator = self._generator(device)
             for _ in range(steps):
                 draws = (
                     torch.randn(paths, size, device=device, generator=generator) for _ in range(self.merged)

@@ -39,6 +39,7 @@ class TorchEngine(Engine):
         self.sampling_control, self.pathwise, self.noise_scale = sampling_control, pathwise, noise_scale
         self.checked = Checked(control, problem, steps, device)
         self.dt = problem.horizon / steps
+        self.paths_at_once = max(64, min(1 << 13, (1 << 19) // problem.dim)) * (1 if device.type == "cpu" else 64)
 
     def proposal(self, gain: float | Tensor = 1.0) -> euler.Proposal:
         network = self.control
@@ -72,7 +73,7 @@ class TorchEngine(Engine):
         with torch.enable_grad():
             steps = list(self._walk(problem, stream, count, gain, starts, self.pathwise))
             paths = euler.record(problem, steps, self.proposal(gain) if self.pathwise else None)
-        return _TorchBatch(self, paths, gain)
+        return CutBatch(self, paths, gain)
 
     @torch.no_grad()
     def ends(self, problem: Problem, stream: Stream, count: int) -> Ends:
@@ -85,7 +86,9 @@ class TorchEngine(Engine):
         return Ends(*(values.cpu().numpy() for values in (log_ratio - work, work, step.next_state)))
 
 
-class _TorchBatch(Batch):
+class CutBatch(Batch):
+    """A record with autograd behind it, cut at the leaves."""
+
     def __init__(self, engine: TorchEngine, attached: Paths, gain: float) -> None:
         self._engine, self._attached, self._gain = engine, attached, gain
 
@@ -120,15 +123,21 @@ def network_jacobian(
 
     `states` is (N, K, dim), and `drawn` (N, K, m) is each step's noise as seen from u.
     """
-    steps, count = drawn.shape[:2]
-    z, drawn = network.inputs(states.transpose(0, 1)), drawn.transpose(0, 1)
-    time = network.time_features(torch.arange(steps, dtype=torch.float64, device=z.device) * dt)
     with torch.enable_grad():
-        copies = network.weights.detach().expand(count, -1).requires_grad_()
-        u, log_scale = network.head(z, network.layers(z, time, network.matrices(copies)), dt if noise_scale else None)
-        u = gain * u
-        log_ratio = euler.step_log_ratio(u, log_scale, u.detach(), drawn, dt)
+        copies = network.weights.detach().expand(drawn.shape[1], -1).requires_grad_()
+        u, log_scale = network_outputs(network, copies, states.transpose(0, 1), dt, gain, noise_scale)
+        log_ratio = euler.step_log_ratio(u, log_scale, u.detach(), drawn.transpose(0, 1), dt)
         return -torch.autograd.grad(log_ratio.sum(), copies)[0]
+
+
+def network_outputs(
+    network: Network, weights: Tensor, states: Tensor, dt: float, gain: float | Tensor, noise_scale: bool
+) -> tuple[Tensor, Tensor | None]:
+    """u and log s at `states` (K, N, dim), all steps at once. `weights` is (P,), or (K, P) for a set each."""
+    z = network.inputs(states)
+    time = network.time_features(torch.arange(states.shape[1], dtype=torch.float64, device=z.device) * dt)
+    u, log_scale = network.head(z, network.layers(z, time, network.matrices(weights)), dt if noise_scale else None)
+    return gain * u, log_scale
 
 
 def _module_jacobian(engine: TorchEngine, paths: Paths, scores: Tensor) -> Tensor:

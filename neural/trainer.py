@@ -110,7 +110,8 @@ class Trainer:
     def _fault(self, state: State, batch: Batch, found: Score) -> str:
         """What is wrong with the batch, if anything."""
         if found.lost > (0.25 if state.schedule.level < 1 else 0.05):
-            return why_paths_fail(self.easer.problem, self.settings.steps, batch.paths.final_states.cpu().numpy())
+            failed = batch.paths.final_states[~found.used].cpu().numpy()
+            return why_paths_fail(self.easer.problem, self.settings.steps, failed, found.lost)
         if not found.hits:
             return "No path reaches the region where the costs are finite. Train for longer, so that exploration is slower."
         if not math.isfinite(found.loss):

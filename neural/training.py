@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from hjb.errors import InputError, SolveError
-from hjb.neural import runs
+from hjb.neural import ranks, runs
 from hjb.neural.controls import Control
 from hjb.neural.engines import device_for, engine_for, quiet_libraries
 from hjb.neural.exploration import Easer, Easing
@@ -22,7 +22,7 @@ from hjb.neural.network import Network
 from hjb.neural.paths import Paths
 from hjb.neural.runs import Folder, Run
 from hjb.neural.schedule import Schedule
-from hjb.neural.scouting import survey
+from hjb.neural.scouting import place, survey
 from hjb.neural.settings import Settings, architecture_for, resolve
 from hjb.neural.trainer import State, Trainer, set_weights, weights_of
 from hjb.problem import Problem
@@ -104,7 +104,8 @@ def train(
         control = earlier.control
     chosen = as_loss(loss or (earlier.settings.loss if earlier else "log-variance"))
     settings = _settings(problem, chosen, control, sampling_control is not None, asked, earlier)
-    place = device_for(device, control)
+    where = device_for(device, control)
+    out = out if ranks.leads() else None
     if out is not None and not earlier:
         runs.prepare(out, overwrite=overwrite)
     easer, rescale = Easer(problem, settings.steps), control is None or bool(earlier and earlier.state.rescale)
@@ -113,11 +114,11 @@ def train(
     if isinstance(control, Network):
         control.trained_steps = settings.steps
     options = {"noise_scale": settings.noise_scale, "sampling_control": sampling_control, "pathwise": chosen.pathwise}
-    sampler = engine_for(control.to(place), problem, settings.steps, name=engine, device=place, **options)
+    sampler = engine_for(control.to(where), problem, settings.steps, name=engine, device=where, **options)
     with quiet_libraries(sampler):
-        state = _moved(earlier.state, place) if earlier else _first_state(control, easer, settings, rescale)
-        state = replace(state, seconds=state.seconds + time.perf_counter() - began)
-        run = Run(control, earlier.history if earlier else History(), "running", "", settings, fingerprint(problem), state)
+        state = _moved(earlier.state, where) if earlier else _first_state(control, easer, settings, rescale)
+        state = replace(state, seconds=state.seconds + ranks.agreed(time.perf_counter() - began))
+        run = Run(control, earlier.history if earlier else History(), "running", "", settings, fingerprint(problem), state, ranks.count())
         return _loop(Trainer(control, sampler, easer, chosen, settings), run, callback, out)
 
 
@@ -159,13 +160,8 @@ def _first_state(control: Any, easer: Easer, settings: Settings, rescale: bool) 
             found = survey(easer, settings.steps, settings.seed, explore=explore)
             easing = found.easing
         if rescale:
-            scale = np.hypot(found.scale, settings.start_spread or 0)
-            sigma = np.abs(problem.diffusion.entries(problem.start[None], 0.0)[0])
-            control.centre.copy_(torch.from_numpy(found.centre))
-            control.scale.copy_(torch.from_numpy(scale))
-            control.amplitude.fill_(K("AMP",1) * easing.heat / math.sqrt(problem.horizon))
-            if sigma.ndim == 2:
-                control.partner.copy_(torch.from_numpy((sigma / scale[:, None]).argmax(0)))
+            place(control, problem, found.final_states, settings.start_spread or 0)
+            control.amplitude *= easing.heat
     except SolveError as fault:
         failure = str(fault)
     weights = weights_of(control)
@@ -193,7 +189,7 @@ def _loop(trainer: Trainer, run: Run, callback: Callable[[Progress], Any] | None
                 snapshot("running")
                 saved_at = time.perf_counter()
             following, found = trainer.iterate(state)
-            recent = [*recent[-8:], time.perf_counter() - began]
+            recent = [*recent[-8:], ranks.agreed(time.perf_counter() - began)]
             pace, seconds, count = float(np.median(recent)), state.seconds + recent[-1], following.iteration
             level = state.schedule.level if state.easing != Easing() else 1.0
             figures = found.loss, found.log_z, found.cost, found.spread, level, trainer.rate(state)

@@ -48,7 +48,7 @@ def gradient(root: Node, x: Node) -> Node:
         if node not in adjoints or not node.args:
             continue
         for arg, share in zip(node.args, _pull_back(node, adjoints[node], guarded), strict=True):
-            if share is not None and "x" in arg.inputs:
+            if share is not None and x.data in arg.inputs:
                 share = broadcast(reduce("sum", share), arg.shape) if arg.size == 1 else _like(share, arg)
                 adjoints[arg] = adjoints[arg] + share if arg in adjoints else share
     return adjoints.get(x, constant(np.zeros(x.shape)))

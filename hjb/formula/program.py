@@ -58,7 +58,7 @@ class Program:
             values = registers.copy()
             values[0] = x
             if uses_time:
-                values[1] = unit * float(t)
+                values[1] = unit * (float(t) if xp is np else t)
             for function, sources, target in steps:
                 values[target] = function(*[values[source] for source in sources])
             return values[result]

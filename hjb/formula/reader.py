@@ -41,8 +41,8 @@ class Reader:
     """Reads the formulas of one problem, which share x, t and the parameters."""
 
     def __init__(self, dim: int, horizon: float, parameters: Mapping[str, Any]) -> None:
-        self.x = graph.variable("x", (dim,))
-        self._names = {"x": self.x, "t": graph.variable("t", ())}
+        self.x, self.t = graph.variable("x", (dim,)), graph.variable("t", ())
+        self._names = {"x": self.x, "t": self.t}
         self._names |= {"horizon": constant(horizon), "pi": constant(math.pi), "inf": constant(math.inf)}
         for name in parameters:
             if not isinstance(name, str) or not name.isidentifier() or name in self._names:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hjb.kernels import kernel
-from hjb.neural.compiled.lanes import WIDTH, at_least, at_most, load, store
+from hjb.neural.compiled.lanes import WIDTH, at_least, at_most, load, sqrt, store
 
 _GRAM_DEPTH = 192
 
@@ -48,6 +48,12 @@ def activate(units: np.ndarray, squared_relu: bool) -> None:
         for j in range(0, units.shape[1], WIDTH):
             x = load(units, i, j)
             store(units, i, j, x * at_least(x, 0.0) if squared_relu else tanh(x))
+
+
+@kernel(forceinline=True)
+def activation_slope(value: Any, squared_relu: bool) -> Any:
+    """From the activation's own value."""
+    return 2.0 * sqrt(value) if squared_relu else 1.0 - value * value
 
 
 @kernel

@@ -7,8 +7,8 @@ computed again, which costs less than a trip to memory for them.
 import numpy as np
 
 from hjb.kernels import kernel
-from hjb.neural.compiled.algebra import activate, add_product
-from hjb.neural.compiled.lanes import WIDTH, load, sqrt, store
+from hjb.neural.compiled.algebra import activate, activation_slope, add_product
+from hjb.neural.compiled.lanes import WIDTH, load, store
 from hjb.neural.compiled.packing import AT, CLOSES, COLUMNS, ROWS, SOURCE, TARGET, TRANSPOSED_AT, Packed
 
 _STEPS_AT_ONCE = 54
@@ -51,8 +51,7 @@ def _add_gradient(net: Packed, units: np.ndarray, delta: np.ndarray, gradient: n
         if link[CLOSES]:
             for n in range(len(units)):
                 for j in range(target.start, target.stop, WIDTH):
-                    h = load(units, n, j)
-                    store(delta, n, j, load(delta, n, j) * (2.0 * sqrt(h) if net.squared_relu else 1.0 - h * h))
+                    store(delta, n, j, load(delta, n, j) * activation_slope(load(units, n, j), net.squared_relu))
         add_product(units[:, source].T, delta[:, target], gradient[link[AT] : link[AT] + link[ROWS], : link[COLUMNS]])
         if link[SOURCE] >= net.hidden_at:
             at = link[TRANSPOSED_AT]

@@ -1,0 +1,100 @@
+"""torch's elementary operations, by their ATen names, as operations on a formula's graph."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hjb.formula import graph
+from hjb.formula.functions import FUNCTIONS
+from hjb.formula.graph import Node, constant, elementwise, rearrange
+
+_ONE = constant(1.0)
+
+
+def _node(value: Any) -> Node:
+    return value if isinstance(value, Node) else constant(value)
+
+
+def _along(name: str) -> Callable[..., Node]:
+    def reduce(a: Node, axes: Any = None, keepdim: bool = False) -> Node:
+        axes = [axes] if isinstance(axes, int) else axes or range(len(a.shape))
+        for axis in sorted((axis % len(a.shape) for axis in axes), reverse=True):
+            a = FUNCTIONS[name](a, axis=constant(axis))
+            a = rearrange(a, partial(np.expand_dims, axis=axis)) if keepdim else a
+        return a
+
+    return reduce
+
+
+def _norm(a: Node, order: float = 2, axes: Any = None, keepdim: bool = False) -> Node:
+    return {2: _along("norm"), 1: _along("sum")}[int(order)](elementwise("abs", a), axes, keepdim)
+
+
+def _clamp(a: Node, low: Any = None, high: Any = None) -> Node:
+    a = a if low is None else elementwise("maximum", a, low)
+    return a if high is None else elementwise("minimum", a, high)
+
+
+def _power(base: Any, exponent: Any) -> Node:
+    return FUNCTIONS["sqrt"](base) if exponent == 0.5 else graph.power(_node(base), _node(exponent))
+
+
+def _batched_product(a: Node, b: Node) -> Node:
+    return graph.reduce("sum", rearrange(a, lambda p: p[..., None]) * rearrange(b, lambda p: p[:, None]), 2)
+
+
+def _sigmoid(a: Node) -> Node:
+    return _ONE / (elementwise("exp", -a) + 1.0)
+
+
+def _log_softmax(a: Node, axis: int, *_: Any) -> Node:
+    return a - _along("logsumexp")(a, axis, True)
+
+
+_SAME = ("exp", "log", "sqrt", "abs", "sign", "sin", "cos", "tan", "tanh", "sinh", "cosh", "atan", "atan2")
+_SAME += ("remainder", "minimum", "maximum", "where", "lt", "le", "eq", "ne")
+
+RULES: dict[str, Callable[..., Node]] = {
+    **{name: partial(elementwise, name) for name in _SAME},
+    **{name: _along(name) for name in ("sum", "mean", "prod", "logsumexp")},
+    **dict.fromkeys(("clone", "_to_copy"), lambda a: a),
+    **dict.fromkeys(("copy", "fill"), lambda a, b, *_: _node(b)),
+    **dict.fromkeys(("mm", "mv", "dot"), graph.matmul),
+    **dict.fromkeys(("logical_and", "bitwise_and"), lambda a, b: a * b),
+    **dict.fromkeys(("logical_or", "bitwise_or"), lambda a, b: a * a + b * b),
+    **dict.fromkeys(("logical_not", "bitwise_not"), lambda a: elementwise("eq", a, 0.0)),
+    "add": lambda a, b, alpha=1: a + _node(b) * alpha,
+    "sub": lambda a, b, alpha=1: a - _node(b) * alpha,
+    "rsub": lambda a, b: _node(b) - a,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "neg": lambda a: -a,
+    "zero": lambda a: constant(0.0),
+    "reciprocal": lambda a: _ONE / a,
+    "rsqrt": lambda a: _ONE / elementwise("sqrt", a),
+    "pow": _power,
+    "gt": lambda a, b: elementwise("lt", b, a),
+    "ge": lambda a, b: elementwise("le", b, a),
+    "sgn": partial(elementwise, "sign"),
+    "amax": _along("max"),
+    "amin": _along("min"),
+    "linalg_vector_norm": _norm,
+    "clamp": _clamp,
+    "clamp_min": _clamp,
+    "clamp_max": lambda a, high: _clamp(a, None, high),
+    "relu": lambda a: _clamp(a, 0.0),
+    "sigmoid": _sigmoid,
+    "silu": lambda a: a * _sigmoid(a),
+    "softplus": lambda a, beta=1: elementwise("softplus", a * beta) / beta,
+    "logaddexp": lambda a, b: elementwise("softplus", a - b) + b,
+    "_log_softmax": _log_softmax,
+    "_softmax": lambda *args: elementwise("exp", _log_softmax(*args)),
+    "masked_fill": lambda a, mask, value: elementwise("where", mask, value, a),
+    "addmm": lambda bias, a, b: bias + graph.matmul(a, b),
+    "bmm": _batched_product,
+    "tanh_backward": lambda slope, y: slope * (_ONE - y * y),
+    "sigmoid_backward": lambda slope, y: slope * y * (_ONE - y),
+    "threshold_backward": lambda slope, a, least: elementwise("where", elementwise("le", a, least), 0.0, slope),
+}

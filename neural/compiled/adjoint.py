@@ -1,0 +1,84 @@
+"""The kernel that carries a cost's slope back along the paths, for losses that differentiate through the simulation."""
+
+import numpy as np
+
+from hjb.kernels import kernel
+from hjb.neural.compiled.algebra import add_product, activation_slope
+from hjb.neural.compiled.forward import Trace, evaluate
+from hjb.neural.compiled.lanes import WIDTH, double, load, single, store
+from hjb.neural.compiled.packing import AT, CLOSES, COLUMNS, ROWS, SOURCE, TARGET, Packed
+from hjb.neural.compiled.tape import Tape, fresh_rows, play
+from hjb.neural.exploration import Factors
+
+
+@kernel(forceinline=True)
+def _through_network(net: Packed, scores: np.ndarray, units: np.ndarray, delta: np.ndarray, adjoint: np.ndarray) -> None:
+    """adjoint += (∂u/∂x)ᵀ scores."""
+    dim, size = len(adjoint), len(scores)
+    for i in range(net.state_at, len(delta)):
+        store(delta, i, 0, 0.0)
+    for j in range(size):
+        score = load(scores, j, 0) * net.amplitude
+        store(delta, net.output_at + j, 0, score)
+        if net.affine:
+            gain, partner = net.output_at + size + j, net.state_at + net.partner[j]
+            store(delta, gain, 0, score * load(units, partner, 0))
+            store(delta, partner, 0, load(delta, partner, 0) + score * load(units, gain, 0))
+    for link in net.links[::-1]:
+        if link[CLOSES]:
+            for i in range(link[TARGET], link[TARGET] + link[COLUMNS]):
+                store(delta, i, 0, load(delta, i, 0) * activation_slope(load(units, i, 0), net.squared_relu))
+        if link[SOURCE] >= net.state_at:
+            matrix = net.weights[link[AT] : link[AT] + link[ROWS], : link[COLUMNS]]
+            target = delta[link[TARGET] : link[TARGET] + link[COLUMNS], :]
+            add_product(matrix, target, delta[link[SOURCE] : link[SOURCE] + link[ROWS], :])
+    radial = single(0.0)
+    if net.affine:
+        radial = load(delta, net.state_at + dim, 0) * (16 / dim) / (load(units, net.state_at + dim, 0) + 4.0)
+    for i in range(dim):
+        slope = load(delta, net.state_at + i, 0) + radial * load(units, net.state_at + i, 0)
+        store(adjoint, i, 0, load(adjoint, i, 0) + double(slope) * net.inverse_scale[i])
+
+
+@kernel
+def carry_back(
+    net: Packed,
+    tape: Tape,
+    easing: Factors,
+    trace: Trace,
+    vector: int,
+    dt: float,
+    adjoint: np.ndarray,
+    lean: bool,
+    noise_term: float,
+    out: np.ndarray,
+) -> None:
+    """For one vector of paths, from `adjoint` = ∇g (dim, WIDTH) to `out` (steps, m, WIDTH).
+
+    `out` is the slope in each uₙ of W + Σ(½|u|²Δt + noise_term·u·ΔW). If `lean`, the adjoint a takes no account of
+    the control, and `out` is −σᵀaₙ₊₁.
+    """
+    dim, size, rows = len(adjoint), len(net.partner), fresh_rows(tape)
+    units = np.empty((net.bias.shape[1], WIDTH), np.float32)
+    delta = np.empty_like(units)
+    covectors = dim + 1 + size
+    store(rows, covectors + 2 * dim, 0, easing.cost * dt)
+    for step in range(len(out) - 1, -1, -1):
+        controls, increments = trace.controls[vector, step], trace.increments[vector, step]
+        for i in range(dim):
+            store(rows, i, 0, double(load(trace.inputs[vector, step], i, 0)) / net.inverse_scale[i] + net.centre[i])
+            store(rows, covectors + i, 0, load(adjoint, i, 0) * (easing.kept[i] * dt))
+            store(rows, covectors + dim + i, 0, load(adjoint, i, 0) * easing.heat)
+        store(rows, dim, 0, step * dt)
+        for j in range(size):
+            store(rows, dim + 1 + j, 0, load(controls, j, 0) * dt + load(increments, j, 0))
+        play(tape.runs, tape.operands, tape.matrices, rows)
+        for i in range(dim):
+            store(adjoint, i, 0, load(adjoint, i, 0) + load(rows, tape.results[i], 0))
+        for j in range(size):
+            pull = single(load(rows, tape.results[dim + j], 0))
+            slope = (pull + load(controls, j, 0)) * dt + noise_term * load(increments, j, 0)
+            store(out[step], j, 0, 0.0 - pull if lean else slope)
+        if not lean:
+            evaluate(net, step, rows, units)
+            _through_network(net, out[step], units, delta, adjoint)

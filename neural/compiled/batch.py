@@ -1,0 +1,121 @@
+"""A batch of the compiled engine: its record, and its derivatives."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hjb import threads
+from hjb.neural.adjoints import terminal_slope
+from hjb.neural.batch import Batch
+from hjb.neural.compiled.adjoint import carry_back
+from hjb.neural.compiled.backward import pull_back
+from hjb.neural.compiled.dynamics import Dynamics
+from hjb.neural.compiled.forward import Trace
+from hjb.neural.compiled.lanes import WIDTH, padded
+from hjb.neural.compiled.packing import COLUMNS, ROWS, Packed
+from hjb.neural.exploration import factors_of
+from hjb.neural.paths import Paths
+from hjb.problem import Problem
+
+_SUMMED_AT_ONCE = 2 * WIDTH
+
+
+def _by_step(kept: np.ndarray, count: int) -> Tensor:
+    """A `Trace` array as (steps, K, size)."""
+    return torch.from_numpy(kept).permute(1, 0, 3, 2).flatten(1, 2)[:, :count]
+
+
+def _by_vector(values: Tensor) -> np.ndarray:
+    """The inverse of `_by_step`."""
+    steps, count, size = values.shape
+    whole = torch.nn.functional.pad(values, (0, 0, 0, padded(count) - count)) if count % WIDTH else values
+    return whole.reshape(steps, -1, WIDTH, size).permute(1, 0, 3, 2).contiguous().numpy()
+
+
+class CompiledBatch(Batch):
+    def __init__(
+        self,
+        net: Packed,
+        problem: Problem,
+        dynamics: Dynamics,
+        trace: Trace,
+        sums: np.ndarray,
+        final: np.ndarray,
+        given: Tensor | None,
+        pathwise: bool,
+    ) -> None:
+        self._net, self._trace, count = net, trace, len(final)
+        own, sampled, work = torch.from_numpy(sums)
+        steps, ends = trace.inputs.shape[1], torch.from_numpy(final)
+        easing, dt = factors_of(problem, steps), problem.horizon / steps
+
+        def states() -> Tensor:
+            z = _by_step(trace.inputs, count)[..., : problem.dim]
+            return torch.cat([z / torch.from_numpy(net.inverse_scale) + torch.from_numpy(net.centre), ends[None]])
+
+        def carried(lean: bool, noise_term: float) -> np.ndarray:
+            slopes, out = _by_vector(terminal_slope(problem, ends)[None]), np.empty_like(trace.controls)
+            fixed = net, dynamics.backward, easing, trace
+            threads.parallel_map(lambda i: carry_back(*fixed, i, dt, slopes[i, 0], lean, noise_term, out[i]), range(len(out)))
+            return out
+
+        fetch = {
+            "states": states,
+            "controls": lambda: _by_step(trace.controls, count).clone().requires_grad_(),
+            "sampling_controls": lambda: _by_step(trace.controls, count) if given is None else given[:, :count],
+            "increments": lambda: _by_step(trace.increments, count),
+        }
+        if not dynamics.fed:
+            fetch["lean_target"] = lambda: _by_step(carried(True, 0.0), count)
+        self._carried, cost = carried, None
+        if pathwise:
+            effort = np.einsum("vnjl,vnjl->vl", trace.controls, trace.controls).ravel()[:count]
+            cost = (work + 0.5 * dt * torch.from_numpy(effort)).requires_grad_()
+        self.paths = Paths(
+            problem,
+            steps,
+            log_weight=(own - work).requires_grad_(),
+            sampling_log_weight=sampled - work,
+            work=work,
+            final_states=ends,
+            fetch=fetch,
+            pathwise_cost=cost,
+            pathwise_log_weight=(own - work).requires_grad_() if pathwise else None,
+        )
+
+    def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
+        terms = [self._scores(name, slope) for name, slope in slopes.items()]
+        if len(terms) > 1 and len({scores.shape for scores, _ in terms}) == 1:  # one pass serves them all
+            weights = [_by_vector(factors.float()[None, :, None]) for _, factors in terms]
+            with np.errstate(all="ignore"):
+                merged = sum(scores * weight for (scores, _), weight in zip(terms, weights, strict=True))
+            terms = [(merged, torch.stack([factors for _, factors in terms]).any(0))]
+        return torch.stack([self._pull(*term, separate=False).sum(0) for term in terms]).sum(0)
+
+    def _scores(self, leaf: str, slope: Tensor) -> tuple[np.ndarray, Tensor]:
+        """A leaf's share of the gradient, as scores on the network's outputs and a factor for each path."""
+        if leaf == "log_weight":
+            return self._trace.scores, -slope
+        if leaf == "controls":
+            return _by_vector(slope.float()), slope.abs().amax(0).amax(1) > 0
+        if leaf == "pathwise_cost":
+            return self._carried(False, 0.0), slope
+        return self._carried(False, 1.0), -slope
+
+    def jacobian(self, used: Tensor) -> Tensor:
+        return self._pull(self._trace.scores, used, separate=True)
+
+    def _pull(self, scores: np.ndarray, weights: Tensor, *, separate: bool) -> Tensor:
+        """A row for each path, or for each block of a fixed size, so that sums do not depend on the threads."""
+        size, factors = WIDTH if separate else _SUMMED_AT_ONCE, weights.double().contiguous().numpy()
+        starts, links = range(0, len(factors), size), self._net.links
+        out = torch.empty(len(factors) if separate else len(starts), int(links[:, ROWS] @ links[:, COLUMNS]))
+        rows = out.numpy()
+
+        def pull(first: int) -> None:
+            paths, vectors = slice(first, first + size), slice(first // WIDTH, (first + size) // WIDTH)
+            target = rows[paths] if separate else rows[first // size][None]
+            pull_back(self._net, self._trace.inputs[vectors], scores[vectors], factors[paths], target)
+
+        threads.parallel_map(pull, starts)
+        return out

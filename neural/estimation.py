@@ -1,0 +1,246 @@
+"""`estimate`: Z by importance sampling, with an interval that holds the time-step bias too."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from hjb.errors import InputError, SolveError, positive_number, whole_number
+from hjb.neural import ranks
+from hjb.neural.batch import Ends, Engine
+from hjb.neural.controls import Control
+from hjb.neural.engines import device_for, engine_for, placed, quiet_libraries
+from hjb.neural.levels import Limit, limit_of
+from hjb.neural.modes import Search, covering_control
+from hjb.neural.results import Estimate
+from hjb.neural.scouting import idle_network, why_paths_fail
+from hjb.neural.stiffness import steps_for
+from hjb.neural.streams import Stream
+from hjb.neural.tally import Tally
+from hjb.neural.training import train
+from hjb.problem import MAX_STEPS, Problem
+
+MAX_PATHS = 10**12
+DEFAULT_RTOL = 0.01
+
+_PILOT = 4096
+_GIVE_UP_AT = 1 << 17
+_MOST_REFINEMENTS = 4
+_MOST_RETRAININGS = 3
+
+
+def estimate(
+    problem: Problem,
+    control: Control | None = None,
+    *,
+    paths: int | None = None,
+    rtol: float | None = None,
+    steps: int | None = None,
+    seconds: float = 600.0,
+    seed: int = 0,
+    noise_scale: bool = True,
+    search: bool = True,
+    device: str | torch.device = "auto",
+    progress: Callable[[str], None] | None = None,
+) -> Estimate:
+    """Estimate Z = E[exp(−∫f dt − g)] under `control`, or under one that is trained first.
+
+    Args:
+        paths: Draw this many, whatever the error.
+        rtol: Else draw until the 95% interval for Z is within this share of it. Default 0.01.
+        steps: Estimate the Z of this Euler chain. By default the SDE's.
+        seconds: Sampling gives up on `rtol` as soon as it is clear that it would take longer than this.
+        noise_scale: Use the control's noise scale, where it has one.
+        search: Look for modes that the control misses. Without it, `reliable` rests on the weights alone.
+        progress: Called with a line of text from time to time.
+    """
+    began, show = time.perf_counter(), progress or (lambda line: None)
+    if paths is not None and rtol is not None:
+        raise InputError("paths and rtol each say when to stop. Give one of them.")
+    goal = Goal(
+        None if paths is None else whole_number("paths", paths, 2, MAX_PATHS),
+        DEFAULT_RTOL if rtol is None else positive_number("rtol", rtol),
+        positive_number("seconds", seconds),
+    )
+    place, base = device_for(device, control), steps_for(problem, control, steps)
+    levels = 1 if steps is not None or problem.has_exact_chain else 3
+    job = Job(problem, base, whole_number("seed", seed, 0, 2**63), noise_scale, search, place, show)
+    control, doubt = job.vetted(control, goal.rtol)
+    run = _Sampling(job, control, levels, goal)
+    run.until_done(brief=bool(doubt))
+    return run.result(doubt, time.perf_counter() - began)
+
+
+@dataclass(frozen=True)
+class Goal:
+    paths: int | None
+    rtol: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Job:
+    """What estimating and sampling share: a problem, its chain of `steps`, and the way to a control to trust."""
+
+    problem: Problem
+    steps: int
+    seed: int
+    noise_scale: bool
+    search: bool
+    device: torch.device
+    show: Callable[[str], None]
+
+    def engine(self, control: Control, steps: int, *, noise_scale: bool = True) -> Engine:
+        scaled = noise_scale and self.noise_scale
+        return engine_for(placed(control, self.device), self.problem, steps, noise_scale=scaled, device=self.device)
+
+    def draw(self, engine: Engine, stream: Stream, count: int) -> Ends:
+        """Paths with a weight that is a number, be it zero, or else an error that says why not."""
+        with quiet_libraries(engine):
+            ends = engine.ends(self.problem, stream, count)
+        if (faulty := ~(ends.log_weight < np.inf)).any():
+            reason = why_paths_fail(self.problem, engine.steps, ends.final_states[faulty], faulty.mean())
+            raise SolveError(f"Some paths have no weight under this control. {reason}")
+        return ends
+
+    def vetted(self, control: Control | None, least_share: float) -> tuple[Control, str]:
+        """The control, trained if there is none, and what the search for missed modes has against it."""
+        options: dict[str, Any] = {"device": self.device, "callback": lambda progress: self.show(str(progress))}
+        retrainings, found = (_MOST_RETRAININGS if control is None else 0), []
+        if control is None:
+            run = train(self.problem, steps=self.steps, seed=self.seed, **options)
+            if run.status == "diverged":
+                raise SolveError(f"Training diverged. {run.message}")
+            control = run.control
+        while self.search:
+            pilot = Tally()
+            engine = self.engine(control, self.steps)
+            pilot.add(self.draw(engine, Stream.of(self.seed, "pilot"), _PILOT).log_weight[None])
+            if not pilot.has_hits:
+                break
+            looks = self.problem, placed(control, self.device), self.steps, self.seed + 100 * len(found), float(pilot.log_z[0])
+            miss = Search(*looks, _PILOT / 10, self.noise_scale, self.device).run(least_share, self.show)
+            if miss is None:
+                break
+            if len(found) == retrainings:
+                return control, f"{miss} Train one that covers them" + (", with a sampling_control." if found else ", or give none.")
+            self.show(f"{miss} Training again.")
+            found.append(miss.scout)
+            known = [placed(control, torch.device("cpu")), *found]
+            control = covering_control(self.problem, known, self.steps, self.seed + len(found), **options)
+        return control, ""
+
+
+@dataclass
+class _Sampling:
+    """Draws coupled chains in rounds, and moves to finer steps where the bias calls for it."""
+
+    job: Job
+    control: Control
+    levels: int
+    goal: Goal
+    refinements: int = 0
+    first_error: float = math.nan
+    tally: Tally = field(init=False)
+
+    def __post_init__(self) -> None:
+        coarsest = self.job.steps << self.refinements
+        self.engines = [self.job.engine(self.control, coarsest << level) for level in range(self.levels)]
+        self.tally, self.spent, self.plain_square = Tally(self.levels), 0.0, -math.inf
+
+    def until_done(self, *, brief: bool) -> None:
+        wanted = self.goal.paths or _PILOT
+        while True:
+            self._draw_up_to(wanted)
+            limit, count = limit_of(self.tally), self.tally.count
+            if self.goal.paths or brief:
+                return
+            if self.tally.doubt():
+                if count >= _GIVE_UP_AT or self._too_slow(4 * count, patience=1):
+                    return
+                wanted = 4 * count
+            elif limit.half_width <= self.goal.rtol:
+                return
+            elif limit.biased and limit.bias > 0.7 * self.goal.rtol:
+                if not self._refine():
+                    return
+                wanted = _PILOT
+            else:
+                needed = count * (limit.half_width / self.goal.rtol) ** 2
+                if self._too_slow(needed, patience=0.05):
+                    return
+                wanted = int(min(1.1 * needed, 8 * count)) + 256
+
+    def _too_slow(self, needed: float, patience: float) -> bool:
+        spent = ranks.agreed(self.spent)
+        return spent * needed / self.tally.count > self.goal.seconds and spent * 4 > patience * self.goal.seconds
+
+    def _refine(self) -> bool:
+        if self.refinements == _MOST_REFINEMENTS or 2 * self.engines[-1].steps > MAX_STEPS:
+            return False
+        self.refinements += 1
+        self.__post_init__()
+        return True
+
+    def _draw_up_to(self, wanted: int) -> None:
+        job, tally = self.job, self.tally
+        stream = Stream.of(job.seed, "estimate", self.refinements)
+        while tally.count < wanted:
+            began, count = time.perf_counter(), min(wanted - tally.count, self.engines[0].paths_at_once)
+            rest, finest = stream.skip(tally.count), self.engines[-1].steps
+            ends = [job.draw(engine, replace(rest, merged=finest // engine.steps), count) for engine in self.engines]
+            tally.add(np.array([level.log_weight for level in ends]))
+            squares = np.logaddexp.reduce(ends[0].log_weight - ends[0].work)
+            self.plain_square = np.logaddexp(self.plain_square, squares)
+            self.spent += time.perf_counter() - began
+            limit, left = limit_of(tally), self.spent * (wanted / tally.count - 1)
+            job.show(f"sampling: {tally.count:,} paths, log Z {limit.log_z:.4f} ± {limit.half_width:.2g}, at least {left:.0f} s left")
+        if not self.refinements:
+            self.first_error = tally.relative_error(np.eye(self.levels)[0])
+            self.chain_log_z = float(tally.log_z[0])
+
+    def result(self, doubt: str, seconds: float) -> Estimate:
+        job, tally, limit = self.job, self.tally, limit_of(self.tally)
+        # J(u) is the control's own, so its paths go without the noise scale.
+        plain = job.engine(self.control, job.steps, noise_scale=False)
+        costs = -job.draw(plain, Stream.of(job.seed, "cost"), min(tally.count, _PILOT)).log_weight
+        finite = np.isfinite(costs).all()
+        if limit.bias > 0.5 and limit.biased and not doubt:
+            doubt = "Chains of different steps disagree too much to tell the SDE's Z. Raise the problem's steps."
+        return Estimate(
+            log_z=limit.log_z,
+            interval=(limit.log_z - limit.half_width, limit.log_z + limit.half_width) if tally.has_hits else (-math.inf, math.inf),
+            standard_error=limit.standard_error,
+            relative_error=self.first_error,
+            reason=doubt or tally.doubt(),
+            within_tolerance=self.goal.paths is not None or limit.half_width <= self.goal.rtol,
+            steps=job.steps,
+            levels=tuple(engine.steps for engine in self.engines),
+            time_step_bias=self.chain_log_z - limit.log_z if self.levels > 1 else 0.0,
+            remaining_bias=limit.bias,
+            paths=tally.count,
+            effective_size=tally.effective_size,
+            pareto_k=tally.pareto_k,
+            cost=float(costs.mean()),
+            cost_error=float(costs.std(ddof=1) / math.sqrt(len(costs))) if finite else math.inf,
+            speed_up=self._plain_seconds(limit) / seconds,
+            seconds=seconds,
+            own_terms=job.problem.in_own_terms(limit.log_z, limit.half_width),
+            ranks=ranks.count(),
+            control=self.control,
+        )
+
+    @np.errstate(all="ignore")
+    def _plain_seconds(self, limit: Limit) -> float:
+        """The time that uncontrolled paths of the coarsest chain would take to the same standard error."""
+        job, count = self.job, 1024
+        engine = job.engine(idle_network(job.problem), job.steps)
+        began = time.perf_counter()
+        engine.ends(job.problem, Stream.of(job.seed, "plain"), count)
+        pace = (time.perf_counter() - began) / count
+        variance = np.expm1(self.plain_square - math.log(self.tally.count) - 2 * self.tally.log_z[0])
+        return float(pace * np.maximum(variance, 0) / np.float64(limit.standard_error) ** 2)
