@@ -49,16 +49,24 @@ class Quadrature(Scheme):
         for n in range(steps - 1, -1, -1):
             if move is None or self.block.timed:
                 drift, covariance, cost = defined(self.block, y, n * self.block.horizon / steps)
+                if not self.monotone:  # a corner that Euler's step throws across the box would ring through it
+                    limit = grid.box.speed * grid.box.chart.stretch(grid.nodes)
+                    drift = np.clip(drift, -limit, limit)
                 move = y + drift * dt, covariance * dt, cost * dt
             yield move
 
     def run(self, grid: Grid, refinement: float, like: Table | None = None) -> Table:
         assert self.steps is not None
-        return self.table(grid, self.steps, refinement, slopes=True)
+        return self.table(grid, self.steps, refinement, slopes=self.block.dim == 1)
+
+    def with_slopes(self, table: Table, refinement: float) -> Table:
+        assert self.steps is not None
+        return table if self.block.dim == 1 else self.table(table.grid, self.steps, refinement, slopes=True)
 
     def table(self, grid: Grid, steps: int, refinement: float, *, slopes: bool) -> Table:
-        channels = 1 + slopes * self.block.dim
-        most = slices_that_fit(grid, channels) if slopes else min(slices_that_fit(grid), 256)
+        dim = self.block.dim
+        channels = 1 + slopes * dim
+        most = min(slices_that_fit(grid, channels), steps + 1 if slopes else (256, 64, 32)[dim - 1])
         kept = np.arange(steps + 1) if steps < most else np.unique((steps * graded(most)).round().astype(int))
         rows = {n: row for row, n in enumerate(kept)}
         values = np.empty((len(kept), channels, *grid.shape))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -48,24 +49,32 @@ class Convolution(Quadrature):
                 survival = np.exp(level - cost)
                 if noise is None or not np.array_equal(noise, covariance):
                     noise, widths = covariance, np.sqrt(np.diag(covariance[0])) / grid.spacing
-                    bells = [bell(*each, self._reach, finer) for each in zip(grid.shape, widths, strict=True)]
+                    travel = self.survey.box.speed * self.block.horizon / steps / grid.spacing
+                    damping = np.clip(0.04 * travel - 5 * widths**2, 0, 0.5)
+                    bells = [
+                        bell(*each, self._reach, finer) for each in zip(grid.shape, widths, damping, strict=True)
+                    ]
             smooth = density
             for axis in range(density.ndim - 1, -1, -1):
                 smooth = along(smooth, axis, bells[axis])
             ahead = interpolate(smooth, index)
             density, shift = (survival * ahead + FLOOR).reshape(grid.shape), shift + level
-
-            def slopes(smooth: np.ndarray = smooth, index: np.ndarray = index) -> np.ndarray:
-                ahead, changes = gradient(smooth, index)
-                return -changes.T * (finer / grid.spacing[:, None]) / (np.abs(ahead) + FLOOR)
-
-            yield Step(shift + minus_log(density), slopes)
+            yield Step(shift + minus_log(density), partial(_slopes, smooth, index, grid.spacing / finer))
         if not density[grid.start] > 1e30 * FLOOR:
             raise Unresolved
 
 
-def bell(count: int, width: float, reach: float, finer: int) -> Stencil:
-    """The convolution of `count` nodes with a Gaussian of `width` cells, at `finer` points a cell and at ghosts."""
+def _slopes(smooth: np.ndarray, index: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    ahead, changes = gradient(smooth, index)
+    return -changes.T / spacing[:, None] / (np.abs(ahead) + FLOOR)
+
+
+def bell(count: int, width: float, damping: float, reach: float, finer: int) -> Stencil:
+    """The convolution of `count` nodes with a Gaussian of `width` cells, at `finer` points a cell and at ghosts.
+
+    Without noise on an axis, ripples from unresolved corners would spread. A twelfth difference takes out the
+    share `damping` of the shortest.
+    """
     at = np.arange(-GHOSTS, finer * (count - 1) + GHOSTS + 1) / finer
     centres = at.round().astype(int)
     if width > 1:
@@ -77,6 +86,9 @@ def bell(count: int, width: float, reach: float, finer: int) -> Stencil:
         offsets, (z, chances) = np.arange(-6, 7), gauss_hermite(7)
         points = (at - centres)[:, None] + width * z
         weights = chances @ lagrange(offsets.astype(float), points.ravel(), 13)[1].reshape(*points.shape, -1)
+        if damping:
+            sieve = np.eye(13)[6] - damping / 4096 * np.diff(np.eye(13), 12, axis=0)[0]
+            offsets, weights = np.arange(-12, 13), np.array([np.convolve(row, sieve) for row in weights])
     span = min(len(offsets), count)
     first = np.clip(centres + offsets[0], 0, count - span)
     folded = np.zeros((len(centres), span))

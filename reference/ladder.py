@@ -108,7 +108,7 @@ class Ladder:
         if self.walls:
             error = found.error + 2 * abs(self.walls.change) + self._rounding(found)
             if error < self.error:
-                self.best = Tabulated(scheme, tables, found, self.walls, error)
+                self.best = Tabulated(scheme, tables, found, self.walls, error, refined)
 
     def _rounding(self, found: Estimate) -> float:
         """What no refinement shows: rounding, in the scheme and in the coefficients, and the integration of g."""
@@ -135,7 +135,7 @@ class Ladder:
             return
         log.debug("a larger box than %s changes log Z by %.1e", self.box.edges.tolist(), change)
         # A scheme's own noise can pass for an effect of the walls, but does not recur on a finer grid.
-        if monotone or abs(change) > 3 * noise or (before and 0.4 < change / before.change < 2.5):
+        if monotone or abs(change) > 10 * (noise + found.error) or (before and 0.4 < change / before.change < 2.5):
             self.growths += 1
             if self.growths > MOST_GROWTHS and change > 0.01:
                 raise infinite_z("it keeps growing with the box on which it is computed")

@@ -10,7 +10,7 @@ from hjb.reference.chain import Extrapolated, Quadrature
 from hjb.reference.convolution import Convolution
 from hjb.reference.crank_nicolson import CrankNicolson
 from hjb.reference.explicit import Linear, Nonlinear
-from hjb.reference.grid import Chart
+from hjb.reference.grid import Chart, lattice
 from hjb.reference.hermite import Hermite, LinearHermite
 from hjb.reference.radial import Radial, Ray
 from hjb.reference.scheme import Scheme
@@ -51,9 +51,10 @@ def _covering(found: Survey, block: Block, region: np.ndarray | None) -> Survey:
     box = found.box
     if region is not None:
         wanted = box.chart.inward(np.clip(region, 0.999 * box.chart.floor, 0.999 * box.chart.ceiling))
+        drift = box.chart.dynamics(block, lattice(list(np.linspace(*wanted, 7).T)), 0.0)[0]
         wanted = wanted + 0.4 * box.size * [[-1], [1]]
         edges = np.array([np.minimum(box.edges[0], wanted[0]), np.maximum(box.edges[1], wanted[1])])
-        box = replace(box, edges=edges, speed=box.speed * np.inf)
+        box = replace(box, edges=edges, speed=np.maximum(box.speed, 2 * np.abs(drift).max(0)))
     if isinstance(block, Ray):
         inner, outer = box.edges[:, 0] + block.radius
         if inner < outer / 4:

@@ -50,6 +50,10 @@ class Scheme(ABC):
     def run(self, grid: Grid, refinement: float, like: Table | None = None) -> Table:
         """Solve on `grid`, with the time steps of `like` if it is given. May raise `Unresolved`."""
 
+    def with_slopes(self, table: Table, refinement: float) -> Table:
+        """A table of `run` with whatever else u* needs, which may cost too much to have on every grid."""
+        return table
+
 
 def minus_log(density: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """V from ψ. Where ψ is unresolved and has changed sign, the result is finite and its error shows."""

@@ -12,7 +12,7 @@ from hjb.errors import SolveError
 from hjb.reference.block import Block
 from hjb.reference.errors import infinite_z
 from hjb.reference.grid import Box, Chart
-from hjb.reference.scouts import ESCAPED, Scouts, bursts, travel
+from hjb.reference.scouts import ESCAPED, Scouts, Stepper, bursts
 
 LIKELY = 15.0
 """Paths within this action of the best are too common to ignore."""
@@ -31,36 +31,26 @@ class Survey:
 def survey(block: Block, chart: Chart, steps: int | None, tol: float) -> Survey:
     """Survey the SDE, or its chain of `steps` steps, for a box that loses far less than `tol` of Z."""
     dim = block.dim
-    depth = max(-math.log(min(tol, 0.01)) + 6, (50, 18, 0)[dim - 1])
+    depth = max(-math.log(min(tol, 0.01)) + 6, (50, 16, 0)[dim - 1])
     rate = max(block.stiffness(np.zeros((1, dim)), t)[0] for t in block.times)
     legs = int(np.clip(block.horizon * rate / 1.5, 24 if dim == 1 else 48, 600))
     euler = steps is not None and steps <= 2 * legs
-    troop = _evolve(block, chart, steps if steps and euler else legs, depth, euler)
-
-    action = np.concatenate([each.action for each in troop])
-    paths = np.concatenate([each.paths for each in troop], axis=1)
-    if action.min() == np.inf:
-        raise SolveError(
-            "Z is 0: no path was found on which the cost is finite. "
-            "Check that terminal_cost is finite somewhere that the noise can reach."
-        )
-    good = paths[:, action <= action.min() + depth]
-    free = paths[:, np.concatenate([each.effort for each in troop]) <= depth]
-    needed = _hull(chart, good)
+    troop, needed, free = _evolve(Stepper(block, chart, steps if steps and euler else legs, euler), depth)
     # Paths without control are covered too, as far as that is cheap, since controls are compared along them.
     allowed = needed + (2, 0.5, 0.25)[dim - 1] * np.ptp(needed, axis=0) * [[-1], [1]]
-    edges = _hull(chart, np.concatenate([good, free], axis=1)).clip(*allowed)
+    edges = _union(needed, free).clip(*allowed)
     size = np.where(np.ptp(edges, axis=0) > 0, np.ptp(edges, axis=0), block.scale)
-    edges = edges + (0.15, 0.12, 0.06)[dim - 1] * size * [[-1], [1]]
+    edges = edges + (0.15, 0.08, 0.06)[dim - 1] * size * [[-1], [1]]
 
     speed, rate = np.zeros(dim), 0.0
-    likely = paths[:, np.argsort(action)[: max(8, np.sum(action <= action.min() + 6))][:200]]
+    paths, action = troop.paths, troop.action
+    likely = paths[:, : max(8, np.sum(action <= action[0] + 6))][:, :200]
     likely = likely[:, np.isfinite(likely).all((0, 2))]
     for n in np.linspace(0, len(paths) - 1, 4 if dim == 1 else 12).astype(int):
         t = block.horizon * n / (len(paths) - 1)
-        speed = np.maximum(speed, np.abs(chart.dynamics(block, chart.inward(good[n]), t)[0]).max(0))
+        speed = np.maximum(speed, np.abs(chart.dynamics(block, chart.inward(paths[n]), t)[0]).max(0))
         rate = max(rate, block.stiffness(likely[n, :32], t).max())
-    best = np.concatenate([each.pushes for each in troop], axis=1)[:, action.argmin()]
+    best = troop.pushes[:, 0]
     control = np.abs(best).max() * math.sqrt(len(best) / block.horizon)
     return Survey(Box(chart, edges, 2 * speed + 8 * size / block.horizon), likely, rate, control)
 
@@ -70,41 +60,66 @@ def _hull(chart: Chart, paths: np.ndarray) -> np.ndarray:
     return np.array([np.nanmin(z, axis=0), np.nanmax(z, axis=0)])
 
 
-def _evolve(block: Block, chart: Chart, legs: int, depth: float, euler: bool) -> list[Scouts]:
-    """Generations of scouts, until neither the least action nor the region near it changes much."""
+def _union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.array([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])])
+
+
+def _evolve(stepper: Stepper, depth: float) -> tuple[Scouts, np.ndarray, np.ndarray]:
+    """Generations of scouts, until neither the least action nor the region near it changes much.
+
+    Returns the best scouts in order, the hull (2, k) of those that may matter, and that of paths without control.
+    """
+    block, chart, legs = stepper.block, stepper.chart, stepper.legs
     random, dim, reach = np.random.default_rng(0), block.dim, math.sqrt(2 * depth)
-    count = 128 * dim**2
-    goals = _goals(block, chart)
+    count, goals = 128 * dim, _goals(block, chart)
     norms = np.r_[0, reach * np.linspace(0.02, 0.999, count) ** 0.5, np.geomspace(reach, 1e6, count // 2)]
-    pushes = bursts(random, legs, dim, np.r_[norms, np.zeros(len(goals))])
-    troop, best, hull, calm = [], np.inf, np.zeros((2, dim)), 0
-    elite, scores = pushes[:, :0], np.zeros(0)
-    for generation in range(60):
-        troop.append(scouts := travel(block, chart, pushes, goals, euler=euler))
-        elite, scores = np.concatenate([elite, scouts.pushes], axis=1), np.r_[scores, scouts.action]
-        order = np.argsort(scores)[: max(16, np.sum(scores <= scores.min() + depth / 2))][:count]
-        elite, scores = elite[:, order], scores[order]
-        _refuse(block, scouts, troop[0].action[0], scores[0], euler)
-        if scores[0] < np.inf:
-            good = [each.paths[:, each.action <= scores[0] + depth] for each in troop]
-            before, hull = hull, _hull(chart, np.concatenate(good, axis=1))
-            settled = (np.abs(hull - before) <= 0.2 * np.ptp(hull, axis=0)).all()
-            calm = calm + 1 if settled and best - scores[0] < depth / 10 else 0
-            if calm >= 2 * dim - 1:
-                break
+    troop = stepper.travel(bursts(random, legs, dim, np.r_[norms, np.zeros(len(goals))]), goals)
+    idle, free = troop.action[0], _hull(chart, troop.paths[:, troop.effort <= depth])
+    _refuse(block, troop, idle, troop.action.min(), stepper.euler)
+    leader = troop.action.argmin()
+    gain = troop.action[leader] - np.nanmin(troop.running + troop.final)
+    flooded = stepper.flood(random, depth + (gain if gain < 200 else 200))
+    troop, best, hull, calm = troop + flooded, np.inf, np.zeros((2, dim)), 0
+    for generation in range(80):
+        order = np.argsort(troop.action)
+        least, before = troop.action[order[0]], hull
+        if least < np.inf:
+            good = order[troop.action[order] <= least + depth]
+            hull = _hull(chart, troop.paths[:, good])
+            settled = (np.abs(hull - before) <= 0.1 * np.ptp(hull, axis=0)).all()
+            calm = calm + 1 if settled and best - least < depth / 10 else 0
+            # Parents are the best scouts, and the good ones that went farthest along each axis.
+            farthest = np.hstack([troop.paths[:, good].min(0), -troop.paths[:, good].max(0)]).argsort(0)[:4]
+            order = np.r_[order[: max(16, np.sum(troop.action <= least + depth / 2))][:count], good[farthest.ravel()]]
         elif generation > 8:
+            raise SolveError(
+                "Z is 0: no path was found on which the cost is finite. "
+                "Check that terminal_cost is finite somewhere that the noise can reach."
+            )
+        troop, best = troop.only(order[: count + 8 * dim]), least
+        if calm >= dim:
             break
-        best, goals = scores[0], goals[:0]
-        rank = (len(order) * random.random((3, 2 * count)) ** 2).astype(int)
-        blend = random.uniform(-0.7, 0.7, (2 * count, 1)) * random.integers(0, 2, (2 * count, 1))
-        pushes = elite[:, rank[0]] + blend * (elite[:, rank[1]] - elite[:, rank[2]])
-        pushes *= np.exp(
-            random.standard_normal((2 * count, 1)) * 10 ** random.uniform(-4, -0.5, (2 * count, 1))
-        )
-        norms = reach * random.random(2 * count)
-        norms[::3] *= np.geomspace(0.1, 3 + np.linalg.norm(elite[:, 0]) / reach, len(norms[::3]))
-        pushes = np.nan_to_num(pushes) + bursts(random, legs, dim, norms)
-    return troop
+        children = stepper.travel(_offspring(random, troop.pushes, 2 * count, reach), goals[:0])
+        _refuse(block, children, idle, min(least, children.action.min()), stepper.euler)
+        troop += children
+    # The flood's routes are rough, and a rival to the best path must not be dropped for that.
+    rivals = flooded.action - 0.25 * flooded.effort <= best + depth / 2
+    hull = _union(hull, _hull(chart, flooded.paths[:, rivals])) if rivals.any() else hull
+    return troop.only(np.argsort(troop.action)), hull, free
+
+
+def _offspring(random: np.random.Generator, parents: np.ndarray, count: int, reach: float) -> np.ndarray:
+    """Pushes (legs, count, k) that blend, stretch and disturb the first and the last of `parents`."""
+    legs, many, dim = parents.shape
+    rank = (many * random.random((3, count)) ** 2).astype(int)
+    outlying = np.arange(count) % 4 == 1
+    rank[0, outlying] = many - 1 - random.integers(min(many, 8 * dim), size=outlying.sum())
+    blend = random.uniform(-0.7, 0.7, (count, 1)) * random.integers(0, 2, (count, 1)) * ~outlying[:, None]
+    pushes = parents[:, rank[0]] + blend * (parents[:, rank[1]] - parents[:, rank[2]])
+    pushes *= np.exp(random.standard_normal((count, 1)) * 10 ** random.uniform(-4, -0.5, (count, 1)))
+    norms = reach * random.random(count) * np.where(outlying, 0.4, 1)
+    norms[::4] *= np.geomspace(0.1, 3 + np.linalg.norm(parents[:, 0]) / reach, len(norms[::4]))
+    return np.nan_to_num(pushes) + bursts(random, legs, dim, norms)
 
 
 def _goals(block: Block, chart: Chart) -> np.ndarray:

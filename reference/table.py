@@ -58,7 +58,8 @@ class Table:
         if not np.array_equal(self.times, other.times):
             values = along(values, 0, lagrange(self.times, other.times, width))
         for axis, (mine, theirs) in enumerate(zip(self.grid.axes, other.grid.axes, strict=True)):
-            values = along(values, axis + 2, lagrange(mine, np.clip(theirs, mine[0], mine[-1]), width))
+            if not np.array_equal(mine, theirs):
+                values = along(values, axis + 2, lagrange(mine, np.clip(theirs, mine[0], mine[-1]), width))
         return values
 
 

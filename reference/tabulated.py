@@ -7,6 +7,7 @@ import numpy as np
 
 from hjb.reference.convergence import Estimate
 from hjb.reference.scheme import Scheme
+from hjb.reference.scouts import Stepper
 from hjb.reference.table import Table
 from hjb.reference.walls import Walls
 
@@ -20,6 +21,7 @@ class Tabulated:
     estimate: Estimate
     walls: Walls
     error: float
+    refinement: float
 
     @property
     def log_z(self) -> float:
@@ -29,9 +31,20 @@ class Tabulated:
     def method(self) -> str:
         return self.scheme.label
 
-    @property
+    @cached_property
     def paths(self) -> np.ndarray:
-        return self.scheme.survey.paths
+        """Samples of the optimal process, held inside the box."""
+        scheme, box = self.scheme, self.table.grid.box
+        block, random = scheme.block, np.random.default_rng(0)
+        legs = 16 * int(np.clip(block.horizon * scheme.survey.stiffness / 16, 2, 100))
+        stepper = Stepper(block, box.chart, min(legs, scheme.steps or legs), euler=(scheme.steps or np.inf) <= legs)
+        corners, paths = box.chart.outward(box.edges), np.zeros((stepper.legs + 1, 128, block.dim))
+        with np.errstate(all="ignore"):
+            for n, y in enumerate(paths[:-1]):
+                pull = (stepper.noise(y, n) * self.slope(y, n * stepper.dt)[:, :, None]).sum(1)
+                moved = stepper.step(y, n, random.standard_normal(y.shape) - pull)
+                paths[n + 1] = np.where(np.isnan(moved), y, moved).clip(*corners)
+        return paths
 
     def _combined(self, weights: np.ndarray, target: Table) -> np.ndarray:
         terms = (
@@ -43,7 +56,8 @@ class Tabulated:
     def table(self) -> Table:
         finest = self.tables[-1]
         if self.estimate.weights[-1] == 1:
-            return finest
+            with np.errstate(all="ignore"):
+                return self.scheme.with_slopes(finest, self.refinement)
         extrapolated = self._combined(self.estimate.weights, finest)
         # Where a coarse level is lost, as beside a wall or a jump, extrapolation only adds its noise.
         trusted = np.abs(extrapolated - self._combined(self.estimate.previous, finest))
@@ -55,7 +69,10 @@ class Tabulated:
         """The change from the estimate before, the effect of the walls, and the loss in interpolating."""
         table = self.table
         value = table.values[:, :1]
-        errors = np.abs(value - self._combined(self.estimate.previous, table))
+        # The coarser tables may hold fewer times, so the change is taken at theirs.
+        coarse = self.tables[-1]
+        change = np.abs(table.on(coarse) - self._combined(self.estimate.previous, coarse))
+        errors = replace(coarse, values=change).on(table, width=2)
         small, large = self.walls.small, self.walls.large
         walls = replace(small, values=np.abs(small.values[:, :1] - large.on(small)))
         errors += 2 * walls.on(table, width=2)
