@@ -10,6 +10,16 @@ import hjb
 from hjb.problem import Problem
 
 _SHOWN = 12
+_COEFFICIENTS = (
+    "drift",
+    "potential",
+    "diffusion",
+    "running_cost",
+    "terminal_cost",
+    "log_density",
+    "temperature",
+    "control_weight",
+)
 
 
 def describe(problem: Problem) -> dict[str, str]:
@@ -17,21 +27,18 @@ def describe(problem: Problem) -> dict[str, str]:
     kind = "diagonal" if sigma.is_diagonal else f"{problem.dim} × {problem.noise_dim}"
     uses = [name for name, used in (("x", sigma.uses_state), ("t", sigma.uses_time)) if used]
     dependence = f"a function of {' and '.join(uses)}" if uses else "constant"
-    fields = {
-        "name": problem.name,
-        "dim": str(problem.dim),
-        "horizon": f"{problem.horizon:.10g}",
-        "start": _text(problem.start),
-        "drift": _text(given["drift"]),
-        "potential": None
-        if given["potential"] is None
-        else f"{_text(given['potential'])}  (adds −∇ to the drift)",
-        "diffusion": f"{_text(given['diffusion'])}  ({kind}, {dependence})",
-        "running_cost": _text(given["running_cost"]),
-        "terminal_cost": _text(given["terminal_cost"]),
+    remarks = {
+        "potential": "adds −∇ to the drift",
+        "diffusion": f"{kind}, {dependence}",
+        "log_density": "g = log p − log ρ, with p the density of X_T without control",
+        "temperature": "σ and the costs are rescaled by it",
+        "control_weight": "σ is rescaled by it, and the action is problem.action(u)",
     }
-    parameters = {f"parameters.{name}": _text(value) for name, value in problem.parameters.items()}
-    return {name: text for name, text in fields.items() if text is not None} | parameters
+    fields = {"name": problem.name, "dim": str(problem.dim), "horizon": f"{problem.horizon:.10g}"}
+    fields["start"] = _text(problem.start)
+    for name in filter(lambda name: given[name] is not None, _COEFFICIENTS):
+        fields[name] = _text(given[name]) + (f"  ({remarks[name]})" if name in remarks else "")
+    return fields | {f"parameters.{name}": _text(value) for name, value in problem.parameters.items()}
 
 
 def _text(value: Any) -> str:

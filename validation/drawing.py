@@ -55,7 +55,7 @@ def svg_address(panel: Panel) -> str:
     """The panel as a `data:` address, for a page that works offline."""
     with _styled():
         figure = Figure(figsize=(4.2, 3.0))
-        _draw(figure.add_axes((0.17, 0.155, 0.79, 0.73)), panel)
+        _draw(figure.add_axes((0.19, 0.155, 0.77, 0.73)), panel)
         text = io.BytesIO()
         figure.savefig(text, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(text.getvalue()).decode()

@@ -16,8 +16,8 @@ from hjb.validation.control import check_control
 from hjb.validation.control.candidate import as_candidate
 from hjb.validation.control.trial import Trial, check_problem
 from hjb.validation.description import describe, versions
-from hjb.validation.files import Folder, check_writable, unused
-from hjb.validation.report import Report
+from hjb.validation.files import Folder, unused
+from hjb.validation.report import Report, check_replaceable
 from hjb.validation.theory import check_theory
 from hjb.validation.threads import few_threads
 from hjb.validation.truth import Field, Truth
@@ -56,10 +56,10 @@ def validate(
     seed, spread = whole_number("seed", seed, 0, 2**62), _start_spread(start_spread, problem.dim)
     seconds = None if seconds is None else positive_number("seconds", seconds)
     device_for(device)
-    folder = None if out is None else check_writable(out)
+    folder = None if out is None else check_replaceable(out)
     from_reference = isinstance(control, str) and control == "reference"
     candidate = None if control is None or from_reference else as_candidate(control, problem)
-    steps = neural.steps_for(problem, candidate and candidate.control, steps)
+    steps = neural.steps_for(problem, candidate, steps)
     trial = Trial(problem, steps, seed, None if spread is None else np.array(spread))
 
     def train(seed: int, out: Folder | None = None) -> neural.Run:
@@ -119,4 +119,6 @@ def validate(
 def _entry(field: Field | str) -> dict[str, Any]:
     if isinstance(field, str):
         return {"reason": field}
-    return {name: getattr(field.solution, name) for name in ("log_z", "error", "method")}
+    truth = field.solution
+    own_terms = truth.problem.in_own_terms(truth.log_z, truth.error)
+    return {"log_z": truth.log_z, "error": truth.error, "method": truth.method, "own_terms": own_terms}

@@ -6,9 +6,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hjb.errors import InputError
 from hjb.plain import plain
 from hjb.validation.checks import Check, Verdict
-from hjb.validation.files import Folder, write_together
+from hjb.validation.files import Folder, check_writable, write_together
 from hjb.validation.panels import Panel
 from hjb.validation.statistics import Estimate
 
@@ -118,6 +119,7 @@ class Report:
 
     def save(self, folder: Folder) -> Path:
         """Write `report.html` and `report.json` to `folder`, and return the page's path."""
+        check_replaceable(folder)
         data = json.dumps(self.to_dict(), indent=1, ensure_ascii=False, allow_nan=False)
         return write_together(folder, {"report.html": self.to_html(), "report.json": data})[0]
 
@@ -141,6 +143,9 @@ class Report:
                 figures = f"{check.statistic:>10.3g}  {interval:<22}{check.tolerance:>9.3g}"
             lines.append(f"{check.id:<32}{check.verdict:<14}{figures}")
         lines.append("")
+        lines += list(
+            dict.fromkeys(entry["reason"] for entry in self.references.values() if "reason" in entry)
+        )[:1]
         if not self.has_reference:
             lines += [
                 check.note for check in self.checks if check.about_control and check.verdict != "skipped"
@@ -151,6 +156,15 @@ class Report:
                 f"log Z = {sde}; the chain of {self.provenance['steps']} steps differs by {bias.value:+.3g}."
             )
         return "\n".join([*lines, f"{self.verdict.upper()}: {self.summary}", *self.diagnosis])
+
+
+def check_replaceable(folder: Folder) -> Path:
+    """Refuse a folder that cannot take a report, or in which one would replace a file that is not a report."""
+    folder = check_writable(folder)
+    for name, mark in (("report.html", b'name="generator" content="hjb"'), ("report.json", b'"verdict"')):
+        if (path := folder / name).exists() and (path.is_dir() or mark not in path.read_bytes()[:1000]):
+            raise InputError(f"out: {path} exists, and is not a report of hjb. Choose another folder.")
+    return folder
 
 
 def _listed(names: list[str]) -> str:

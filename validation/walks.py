@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,10 +39,11 @@ def around_start(problem: Problem, paths: int, spread: np.ndarray | None, stream
     )
 
 
-def variant(problem: Problem, **changes: object) -> Problem:
-    """`problem` with some changes, and its other coefficients as they were compiled, even under a new horizon."""
+def variant(problem: Problem, **changes: Any) -> Problem:
+    """`problem` with some changes. Its other coefficients stay as compiled, even under a new horizon."""
     kept = {name: getattr(problem, name) for name in ("drift", "diffusion", "running_cost", "terminal_cost")}
-    return problem.replace(**kept | {"potential": None, "start": problem.start} | changes)
+    shape: dict[str, Any] = {"dim": problem.dim, "horizon": problem.horizon, "start": problem.start}
+    return Problem(**shape | kept | changes)
 
 
 def cost_from(function: Callable[[Tensor, float], Tensor]) -> Coefficient:

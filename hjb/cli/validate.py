@@ -1,5 +1,6 @@
 """`hjb validate`."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -26,9 +27,7 @@ def validate(
     steps: Annotated[
         int | None, typer.Option(help="Euler steps. Default: the run's, or else the problem's.")
     ] = None,
-    start_spread: Annotated[
-        float | None, typer.Option(help="Judge the control on starts around x0 with this standard deviation.")
-    ] = None,
+    start_spread: common.StartSpread = None,
     seconds: Annotated[
         float | None, typer.Option(help="Limit any training to this time. Default: until it converges.")
     ] = None,
@@ -52,7 +51,8 @@ def validate(
         loaded = common.read_problem(problem, settings)
         from hjb import validation
 
-        folder = out or Path("reports", folder_name(loaded.name))
+        command = shlex.join(["hjb", "validate", problem, *words])
+        folder = out or _default_folder(loaded.name, command)
         report = validation.validate(
             loaded,
             control,
@@ -63,11 +63,25 @@ def validate(
             device=device,
             out=folder,
             progress=show,
-            command=shlex.join(["hjb", "validate", problem, *words]),
+            command=command,
         )
     page = folder / "report.html"
     text = f"{report}\nThe report is in {page}"
     common.finish(as_json, report.to_dict() | {"report": page}, text, ok=report.verdict == "pass")
+
+
+def _default_folder(name: str, command: str) -> Path:
+    """reports/NAME, unless another command's report is there: then reports/NAME.2, and so on."""
+    number, folder = 1, Path("reports", folder_name(name))
+    while (earlier := folder / "report.json").is_file():
+        if (
+            f'"command": {json.dumps(command, ensure_ascii=False)}'.encode(errors="replace")
+            in earlier.read_bytes()
+        ):
+            break
+        number += 1
+        folder = folder.with_suffix(f".{number}")
+    return folder
 
 
 def folder_name(name: str) -> str:

@@ -51,8 +51,10 @@ def check_control(
         if found.own is None:
             checks.append(normaliser.LOG_Z.skip("The control raises an error on its own paths."))
         else:
-            checks.append(normaliser.check_log_z(trial, candidate, field, thorough=not failed))
+            checks.append(normaliser.check_log_z(trial, candidate, field, found.optimal, thorough=not failed))
             samples["u"] = found.own
+        if not failed:
+            diagnosis = [check.note for check in checks if check.verdict != "pass"]
         samples["u*"] = found.optimal
         error = largest([positive_mean(samples[name]["error"]) for name in samples if name != "u = 0"])
         errors = {"u = 0": positive_mean(found.optimal["energy"]), "u": error, "u*": Estimate.around(0)}

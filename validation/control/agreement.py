@@ -20,7 +20,7 @@ ERROR = Claim(
 )
 COVERAGE = Claim(
     "control-coverage",
-    "The control misses no mode: it practically never visits less than 1% of the optimal paths.",
+    "The control misses no mode: the optimal paths that it practically never visits are under 1%.",
     "share of the paths of u* that it draws over 1,000 times too rarely",
 )
 
@@ -96,5 +96,10 @@ def _coverage(sample: Sample, evidence: str) -> Check:
         "optimal paths", decades, span(np.append(decades, [0.0, 3.0] * len(decades)), 60), OURS
     )
     series = [density, Series("practically never", [3, 3], [0, max(density.y)], "dashed", 1)]
-    panel = Panel("How much too rarely it draws each path", "log₁₀ dP^u*/dPᵘ", "density", series)
+    panel = Panel(
+        "How much too rarely it draws each path",
+        "log₁₀ of its density under u* over that under u",
+        "density",
+        series,
+    )
     return COVERAGE.judge(missed, 0.01, evidence, [panel])

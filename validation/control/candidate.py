@@ -30,6 +30,15 @@ class Candidate:
     name: str
     checked: Checked
 
+    @property
+    def for_sampling(self) -> neural.Control:
+        """The built-in network as it is, for its compiled engine and its noise scale. Any other, guarded."""
+        return self.control if type(self.control) is neural.Network else self
+
+    @property
+    def trained_steps(self) -> int | None:
+        return getattr(self.control, "trained_steps", None)
+
     def __call__(self, x: Tensor, t: float) -> Tensor:
         try:
             # A control may write to its argument, and a reference's may warn that it gives NaN.

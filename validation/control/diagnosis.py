@@ -67,6 +67,9 @@ def _repair(trial: Trial, moments: np.ndarray, tolerance: float) -> list[str]:
             "σ⁻¹u": (inverse, " It looks like the added drift σu*, not u*."),
             "σᵀσ⁻¹u": (sigma.T @ inverse, " It looks like −σ∇V, with σ for σᵀ."),
         }
+    if trial.problem.units is not None:
+        hint = " It looks like the action in your own units, not u."
+        slips["problem.from_action(u)"] = trial.problem.from_action(np.eye(len(own))).T, hint
     repairs = {name: (matrix, hint) for name, (matrix, hint) in slips.items() if hint}
     repairs |= {
         f"−{name}": (-matrix, f"{hint} Its sign is the opposite of that in dX = (b + σu)dt + σdW.")

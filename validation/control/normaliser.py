@@ -1,12 +1,13 @@
 """Importance sampling under the control, against the reference's log Z."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from hjb import neural
+from hjb.errors import SolveError
 from hjb.neural.streams import Stream
 from hjb.validation.checks import Check, Claim, Sample, settle
 from hjb.validation.control.candidate import Candidate
@@ -24,6 +25,7 @@ LOG_Z = Claim(
 
 TOLERANCE = 0.05
 _PATHS = 8192
+_TOO_COARSE = 4.0
 _THRIFT = 8  # these paths cost far less than those of a comparison, so more of them fit the budget
 
 
@@ -49,7 +51,7 @@ class Sampler:
 
 def pooled(blocks: np.ndarray) -> tuple[Estimate, float]:
     """log Z and the relative error of one path's weight, from rows of those two for equal blocks."""
-    log_z, errors = blocks.T
+    log_z, errors = np.where(np.isnan(blocks[:, 0]), -np.inf, blocks[:, 0]), blocks[:, 1]  # NaN: no hits
     if not np.isfinite(log_z.max()):
         return Estimate(log_z.max(), -math.inf, math.inf), math.inf
     z = np.exp(log_z - log_z.max())
@@ -61,12 +63,26 @@ def pooled(blocks: np.ndarray) -> tuple[Estimate, float]:
     ), relative
 
 
-def check_log_z(trial: Trial, candidate: Candidate, field: Field, *, thorough: bool) -> Check:
-    """A control that has failed already is not worth a `thorough` estimate."""
-    if field.solution.steps is None:
-        return _in_continuous_time(trial, candidate, field)
-    sampler = Sampler(trial, candidate.control)
-    return settle(sampler, partial(_judge, trial, field), sampler.most if thorough else 1)[0][0]
+def check_log_z(
+    trial: Trial, candidate: Candidate, field: Field, optimal: Sample, *, thorough: bool
+) -> Check:
+    """`optimal` holds paths of u*. A control that has failed already is not worth a `thorough` estimate."""
+    try:
+        if field.solution.steps is None:
+            return _in_continuous_time(trial, candidate, field)
+        sampler = Sampler(trial, candidate.for_sampling)
+        (check,), _ = settle(sampler, partial(_judge, trial, field), sampler.most if thorough else 1)
+    except SolveError as fault:
+        return LOG_Z.undecided(str(fault))
+    if check.verdict == "pass" or trial.spread is not None:
+        return check
+    if (spread := np.var(optimal["log_weight"][np.isfinite(optimal["log_weight"])])) > _TOO_COARSE:
+        reason = (
+            f"At {trial.steps} steps even u* has log-weights of variance {spread:.2g}, so no shift of the mean "
+            "can sample this chain well. Take more steps."
+        )
+        return replace(check, verdict="inconclusive", note=f"{check.note} {reason}")
+    return check
 
 
 def _judge(trial: Trial, field: Field, sample: Sample) -> list[Check]:
@@ -94,13 +110,13 @@ def running_panel(blocks: dict[str, np.ndarray], centre: float) -> Panel:
         Series(label, paths[[0, -1]], [edge, edge], "dashed", TRUTH)
         for label, edge in (("tolerance", TOLERANCE), ("", -TOLERANCE))
     ]
-    return Panel("log Z as the paths accumulate", "paths", f"log Z − ({centre:.6g})", series)
+    return Panel("log Z as the paths accumulate", "paths", f"log Z less {centre:.5g}", series)
 
 
 def _in_continuous_time(trial: Trial, candidate: Candidate, field: Field) -> Check:
     """Without the chain's truth, the estimate must remove the time step's bias by itself."""
     found, truth = (
-        neural.estimate(trial.problem, candidate.control, seed=trial.seed, search=False),
+        neural.estimate(trial.problem, candidate.for_sampling, seed=trial.seed, search=False),
         field.solution,
     )
     reach = max(abs(end - found.log_z) for end in found.interval) * Z / 1.96  # from a 95% interval

@@ -4,16 +4,18 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from hjb import neural
+from hjb.errors import SolveError
 from hjb.validation.checks import Check, Claim, Sample, settle
 from hjb.validation.control.candidate import Candidate
 from hjb.validation.control.normaliser import TOLERANCE, Sampler, pooled, running_panel
 from hjb.validation.control.trial import Trial
 from hjb.validation.panels import Panel, Series
-from hjb.validation.statistics import Estimate, mean
+from hjb.validation.statistics import Estimate, Z, mean
 from hjb.validation.walks import affordable
 
 GAP = Claim(
@@ -24,7 +26,7 @@ GAP = Claim(
 RELIABLE = Claim(
     "control-weights",
     "The importance weights look trustworthy, and a search finds no mode that the control misses.",
-    "",
+    "sampling error of the estimate of log Z",
 )
 SECOND_RUN = Claim(
     "control-second-run",
@@ -33,6 +35,7 @@ SECOND_RUN = Claim(
 )
 
 _PATHS = 1024
+_WEIGHTS = 1 << 16
 _FINER = 4
 
 
@@ -94,16 +97,25 @@ def _gap(trial: Trial, sample: Sample) -> list[Check]:
 
 
 def _reliable(trial: Trial, candidate: Candidate) -> Check:
-    found = neural.estimate(trial.problem, candidate.control, steps=trial.steps, seed=trial.seed, search=True)
-    check = RELIABLE.undecided(" ".join(str(found).split()))
-    return replace(check, verdict="pass") if found.reliable else check
+    options: dict[str, Any] = {"steps": trial.steps, "seed": trial.seed, "paths": _WEIGHTS, "device": "cpu"}
+    try:
+        found = neural.estimate(trial.problem, candidate.for_sampling, search=True, **options)
+    except SolveError as fault:
+        return RELIABLE.undecided(str(fault))
+    if not found.reliable:
+        return RELIABLE.undecided(found.reason)
+    evidence = f"chain of {trial.steps} steps, {found.paths:,} paths from x₀; no reference"
+    note = f"log Z is {Estimate.around(found.log_z, Z * found.standard_error)}, with {found.effective_size:,.0f} effective paths."
+    return RELIABLE.judge(
+        Estimate(0.0, -Z * found.standard_error, Z * found.standard_error), TOLERANCE, evidence, note=note
+    )
 
 
 def _second_run(trial: Trial, candidate: Candidate, run: neural.Run) -> Check:
     if run.status == "diverged":
         return SECOND_RUN.undecided(f"The second run diverged: {run.message}")
     samplers = {
-        "this control": Sampler(trial, candidate.control),
+        "this control": Sampler(trial, candidate.for_sampling),
         "second run": Sampler(trial, run.control, "second"),
     }
 

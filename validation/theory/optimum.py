@@ -31,7 +31,7 @@ LAW = Claim(
 WEIGHTS = Claim(
     "problem-5",
     "Under u* the importance weights lose their variance: (11).",
-    _LEFT.format("the upper decile of (w/Z − 1)²"),
+    _LEFT.format("the squared excess of the weights' upper decile over their median"),
 )
 LOG_VARIANCE = Claim(
     "proposition-7", "At u* the gradient of log-variance loses its noise: (25).", _LEFT.format("its variance")
@@ -150,10 +150,11 @@ def _judge(window: Window, steps: int, sample: Sample) -> list[Check]:
     value = -window.field.solution.log_z
     centred = log_weight - log_weight.max(0)
     centred -= np.log(np.exp(centred).mean(0))  # log(w/Z), for each chain's own Z
+    excess = np.expm1(centred - np.median(centred, 0)).clip(0)
     pathwise = (sample["pathwise"] - np.median(sample["pathwise"], 0)) ** 2
     checks = {
         LAW: vanishes(LAW, (centred - centred.mean(0)) ** 2 / 2, positive_mean, "KL, as ½ Var log w"),
-        WEIGHTS: vanishes(WEIGHTS, np.expm1(centred) ** 2, upper, "upper decile of (w/Z − 1)²"),
+        WEIGHTS: vanishes(WEIGHTS, excess**2, upper, "(upper decile/median − 1)² of w"),
         LOG_VARIANCE: vanishes(
             LOG_VARIANCE, squared(losses.log_variance), positive_mean, "variance of the gradient"
         ),
@@ -167,7 +168,7 @@ def _judge(window: Window, steps: int, sample: Sample) -> list[Check]:
     }
     if (spread := log_weight[:, 0].var()) > 2:
         reason = f"At {steps:,} steps the log-weights still have variance {spread:.2g}: too much to sample the weights."
-        checks |= {claim: claim.skip(reason) for claim in (WEIGHTS, VARIANCE, CROSS_ENTROPY)}
+        checks |= {claim: claim.skip(reason) for claim in (VARIANCE, CROSS_ENTROPY)}
     if not _depends_on_state(window):
         reason = "Here u* hardly depends on x, and then relative entropy is free of noise too."
         checks[RELATIVE_ENTROPY] = RELATIVE_ENTROPY.skip(reason)
