@@ -63,8 +63,7 @@ class Architecture:
         links = [Link(source, target, self.sizes[source], self.sizes[target]) for source, target in pairs]
         if self.kind == "mlp":  # t enters the first layer only
             return tuple(link._replace(rows=1) if link.source == "time" != link.target != "first" else link for link in links)
-        import os
-        links.append(Link("first", "output", self.sizes["first"], self.sizes["output"] if os.environ.get("SH","1")=="1" else self.noise_dim))
+        links.append(Link("first", "output", self.sizes["first"], self.noise_dim if self.affine else self.sizes["output"]))
         if self.linear or dense:
             links.append(Link("state", "output", self.sizes["state"], self.noise_dim))
         return tuple(links)

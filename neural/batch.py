@@ -57,6 +57,8 @@ class Engine(ABC):
     steps: int
     paths_at_once: int
     """A good count for one call of `ends`."""
+    torch_work: int = 0
+    """The multiply-adds that torch does for one step of one path."""
 
     @abstractmethod
     def batch(

@@ -1,15 +1,10 @@
-"""Chooses the device and the engine, and keeps the libraries' own threads out of the way."""
+"""Chooses the device and the engine."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import torch
-from threadpoolctl import ThreadpoolController
 
-from hjb import threads
 from hjb.errors import InputError, suggest
 from hjb.neural import ranks
 from hjb.neural.batch import Engine
@@ -79,21 +74,3 @@ def placed(control: Control, device: torch.device) -> Control:
 def _home(control: object) -> torch.device | None:
     first = next(control.parameters(), None) if isinstance(control, torch.nn.Module) else None
     return None if first is None else first.device
-
-
-_libraries = cache(ThreadpoolController)
-
-
-@contextmanager
-def quiet_libraries(engine: Engine) -> Iterator[None]:
-    """Inside the block, BLAS runs on one thread, and so does torch beside the compiled engine.
-
-    Their idle threads spin, and would take the cores from ours.
-    """
-    before, compiled = torch.get_num_threads(), isinstance(getattr(engine, "local", engine), CompiledEngine)
-    with _libraries().limit(limits=1, user_api="blas"):
-        torch.set_num_threads(1 if compiled else min(before, threads.count()))
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)

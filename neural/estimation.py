@@ -13,9 +13,10 @@ from hjb.errors import InputError, SolveError, positive_number, whole_number
 from hjb.neural import ranks
 from hjb.neural.batch import Ends, Engine
 from hjb.neural.controls import Control
-from hjb.neural.engines import device_for, engine_for, placed, quiet_libraries
+from hjb.neural.engines import device_for, engine_for, placed
 from hjb.neural.levels import Limit, limit_of
 from hjb.neural.modes import Search, covering_control
+from hjb.neural.quiet import quiet_libraries
 from hjb.neural.results import Estimate
 from hjb.neural.scouting import idle_network, why_paths_fail
 from hjb.neural.stiffness import steps_for
@@ -100,7 +101,7 @@ class Job:
 
     def draw(self, engine: Engine, stream: Stream, count: int) -> Ends:
         """Paths with a weight that is a number, be it zero, or else an error that says why not."""
-        with quiet_libraries(engine):
+        with quiet_libraries(engine.torch_work * count):
             ends = engine.ends(self.problem, stream, count)
         if (faulty := ~(ends.log_weight < np.inf)).any():
             reason = why_paths_fail(self.problem, engine.steps, ends.final_states[faulty], faulty.mean())

@@ -18,6 +18,7 @@ from hjb.neural.controls import Control
 from hjb.neural.engines import engine_for
 from hjb.neural.network import Network
 from hjb.neural.paths import Paths
+from hjb.neural.quiet import quiet_libraries
 from hjb.neural.scouting import place
 from hjb.neural.settings import architecture_for
 from hjb.neural.streams import Stream
@@ -63,7 +64,7 @@ class Search:
     def run(self, least_share: float, show: Callable[[str], None]) -> Miss | None:
         """The heaviest miss found, if it is above `least_share` of the estimate."""
         suspects = []
-        with ranks.alone():
+        with ranks.alone(), quiet_libraries():
             for index, start in enumerate(self._scouts()):
                 show(f"searching for missed modes: scout {index + 1} of {SCOUTS}")
                 scout = self._train(start, 40 if index else 120, 128 if index else 256, index)

@@ -142,6 +142,8 @@ def noise_slope(step_share: float) -> float:
 
 
 import os
+
+
 def _initial_weights(shape: Architecture, seed: int) -> np.ndarray:
     random, parts = np.random.default_rng(seed), []
     for link in shape.links:

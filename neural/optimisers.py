@@ -1,5 +1,6 @@
 """Adam and Gauss–Newton. Each maps a batch and its own memory to a step in θ and a new memory."""
 
+import os
 from dataclasses import dataclass
 
 import torch
@@ -7,7 +8,8 @@ from torch import Tensor
 
 from hjb.errors import InputError
 from hjb.neural.batch import Batch, Engine
-import os
+
+
 def K(n,d): return float(os.environ.get(n,d))
 
 Memory = dict[str, Tensor]

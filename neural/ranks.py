@@ -113,6 +113,7 @@ class _Split:
 class SharedEngine(Engine):
     def __init__(self, local: Engine) -> None:
         self.local, self.steps, self.paths_at_once = local, local.steps, local.paths_at_once
+        self.torch_work = local.torch_work
 
     def batch(
         self, problem: Problem, stream: Stream, count: int, *, gain: float = 1.0, starts: np.ndarray | None = None

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hjb.neural.settings import Settings
 from hjb.neural.optimisers import K
+from hjb.neural.settings import Settings
 
 EXPLORING = K("EXPL",0.25)
 """The share of a limited run that explores."""

@@ -8,8 +8,8 @@ from torch import Tensor
 from hjb.errors import Error, InputError
 from hjb.neural.batch import Batch
 from hjb.neural.losses import Loss
-from hjb.neural.paths import Paths, log_mean_exp
 from hjb.neural.optimisers import K
+from hjb.neural.paths import Paths, log_mean_exp
 
 _FAR_BELOW = K("FAR",12.0)
 _MISS = K("MISS",3.0)

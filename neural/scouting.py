@@ -1,7 +1,8 @@
 """A look at uncontrolled paths before training: how far to ease the problem, and where its states lie."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from hjb.neural.optimisers import K
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,19 @@ def survey(easer: Easer, steps: int, seed: int, *, explore: bool) -> Survey:
             levels = _low_work(lambda heat, paths=paths: trial(Easing(heat, easing.flattening), paths))
             if np.isfinite(levels).any():
                 break
-        easing = Easing(_worthwhile_heat(levels), easing.flattening)
-    return Survey(easing, trial(easing).final_states)
+        slope = _tail_slope(trial(easing, 4 * _PATHS).work)
+        easing = Easing(_worthwhile_heat(levels, slope), easing.flattening)
+    ends = trial(easing)
+    if explore and len(work := ends.work[np.isfinite(ends.work)]) > 1:
+        easing = replace(easing, tempering=max(1.0, float(np.subtract(*np.quantile(work, [0.84, 0.16]))) / 2 / K("TS", 2)))
+    return Survey(easing, ends.final_states)
+
+
+def _tail_slope(work: np.ndarray) -> float:
+    """What the luckiest few paths would gain from each unit of heat, if the work were linear in the noise."""
+    work = np.sort(np.nan_to_num(work, nan=np.inf, posinf=np.inf))
+    best, good = work[int(_BEST_SHARE * len(work))], work[int(0.16 * len(work))]
+    return float(good - best) * 1.88 / 0.88 if np.isfinite(good) else 0.0
 
 
 def _failed(ends: Ends) -> np.ndarray:
@@ -108,9 +120,9 @@ def _low_work(trial: Callable[[float], Ends]) -> np.ndarray:
     return np.array(levels)
 
 
-def _worthwhile_heat(levels: np.ndarray) -> float:
+def _worthwhile_heat(levels: np.ndarray, slope: float) -> float:
     """The least heat that finds most of the gain in work. A gain counts only if it could pay for the detour,
-    whose cost grows like the square of the heat."""
+    whose cost grows like the square of the heat, and if it is well beyond `slope`, which training follows anyway."""
     if not np.isfinite(levels).any():
         raise SolveError(
             "terminal_cost is infinite on every trial path, even with far more noise, so training has nothing to "
@@ -119,7 +131,7 @@ def _worthwhile_heat(levels: np.ndarray) -> float:
     first = int(np.argmax(np.isfinite(levels)))
     gains = levels[first] - levels[first:]
     heats = _HEATS[first : len(levels)]
-    gains = np.where(gains >= 0.5 * (heats**2 - heats[0] ** 2), gains, 0)
+    gains = np.where(gains >= np.maximum(0.5 * (heats**2 - heats[0] ** 2), 1.7 * slope * (heats - 1)), gains, 0)
     return float(heats[np.argmax(gains >= 0.8 * gains.max())])
 
 

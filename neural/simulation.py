@@ -11,6 +11,7 @@ from hjb.errors import InputError, whole_number
 from hjb.neural import euler
 from hjb.neural.controls import Checked, Control
 from hjb.neural.paths import Paths
+from hjb.neural.quiet import parameter_count, quiet_libraries
 from hjb.neural.stiffness import steps_for
 from hjb.neural.streams import Stream
 from hjb.problem import Problem
@@ -82,4 +83,5 @@ def simulate(
 
     first = start.to(device).expand(paths, -1).contiguous()
     walk = euler.walk(problem, proposal, first, normals, steps, sampling_control=v, pathwise=pathwise)
-    return replace(euler.record(problem, list(walk), proposal if pathwise else None), y0=y0)
+    with quiet_libraries(paths * parameter_count(control)):
+        return replace(euler.record(problem, list(walk), proposal if pathwise else None), y0=y0)

@@ -13,6 +13,7 @@ from hjb.neural.batch import LEAVES, Batch, Ends, Engine
 from hjb.neural.controls import Checked, Control
 from hjb.neural.network import Network
 from hjb.neural.paths import Paths
+from hjb.neural.quiet import parameter_count
 from hjb.neural.streams import Stream
 from hjb.problem import Problem
 
@@ -39,6 +40,7 @@ class TorchEngine(Engine):
         self.sampling_control, self.pathwise, self.noise_scale = sampling_control, pathwise, noise_scale
         self.checked = Checked(control, problem, steps, device)
         self.dt = problem.horizon / steps
+        self.torch_work = parameter_count(control)
         self.paths_at_once = max(64, min(1 << 13, (1 << 19) // problem.dim)) * (1 if device.type == "cpu" else 64)
 
     def proposal(self, gain: float | Tensor = 1.0) -> euler.Proposal:

@@ -10,7 +10,7 @@ from torch import Tensor
 from hjb.neural.batch import Batch, Engine
 from hjb.neural.exploration import Easer, Easing
 from hjb.neural.losses import Loss
-from hjb.neural.optimisers import OPTIMIZERS, Descent, Memory, K
+from hjb.neural.optimisers import OPTIMIZERS, Descent, K, Memory
 from hjb.neural.schedule import Schedule
 from hjb.neural.scoring import Score, score
 from hjb.neural.scouting import why_paths_fail

@@ -13,20 +13,20 @@ from torch import Tensor
 from hjb.errors import InputError, SolveError
 from hjb.neural import ranks, runs
 from hjb.neural.controls import Control
-from hjb.neural.engines import device_for, engine_for, quiet_libraries
+from hjb.neural.engines import device_for, engine_for
 from hjb.neural.exploration import Easer, Easing
 from hjb.neural.fingerprint import fingerprint
 from hjb.neural.history import History, Iteration
 from hjb.neural.losses import Loss, as_loss
 from hjb.neural.network import Network
 from hjb.neural.paths import Paths
+from hjb.neural.quiet import quiet_libraries
 from hjb.neural.runs import Folder, Run
 from hjb.neural.schedule import Schedule
 from hjb.neural.scouting import place, survey
 from hjb.neural.settings import Settings, architecture_for, resolve
 from hjb.neural.trainer import State, Trainer, set_weights, weights_of
 from hjb.problem import Problem
-from hjb.neural.optimisers import K
 
 _CHECKPOINT_EVERY = 2.0
 
@@ -115,7 +115,7 @@ def train(
         control.trained_steps = settings.steps
     options = {"noise_scale": settings.noise_scale, "sampling_control": sampling_control, "pathwise": chosen.pathwise}
     sampler = engine_for(control.to(where), problem, settings.steps, name=engine, device=where, **options)
-    with quiet_libraries(sampler):
+    with quiet_libraries(sampler.torch_work * settings.batch):
         state = _moved(earlier.state, where) if earlier else _first_state(control, easer, settings, rescale)
         state = replace(state, seconds=state.seconds + ranks.agreed(time.perf_counter() - began))
         run = Run(control, earlier.history if earlier else History(), "running", "", settings, fingerprint(problem), state, ranks.count())

@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from hjb.kernels import kernel
-from hjb.neural.compiled.algebra import add_product, activation_slope
-from hjb.neural.compiled.forward import Trace, evaluate
-from hjb.neural.compiled.lanes import WIDTH, double, load, single, store
+from hjb.neural.compiled.algebra import activation_slope, add_product
+from hjb.neural.compiled.forward import Scratch, Trace, evaluate
+from hjb.neural.compiled.lanes import double, lean_kernel, load, single, store
 from hjb.neural.compiled.packing import AT, CLOSES, COLUMNS, ROWS, SOURCE, TARGET, Packed
-from hjb.neural.compiled.tape import Tape, fresh_rows, play
+from hjb.neural.compiled.tape import Tape, play
 from hjb.neural.exploration import Factors
 
 
-@kernel(forceinline=True)
+@lean_kernel(forceinline=True)
 def _through_network(net: Packed, scores: np.ndarray, units: np.ndarray, delta: np.ndarray, adjoint: np.ndarray) -> None:
     """adjoint += (∂u/∂x)ᵀ scores."""
     dim, size = len(adjoint), len(scores)
@@ -40,11 +39,12 @@ def _through_network(net: Packed, scores: np.ndarray, units: np.ndarray, delta: 
         store(adjoint, i, 0, load(adjoint, i, 0) + double(slope) * net.inverse_scale[i])
 
 
-@kernel
+@lean_kernel
 def carry_back(
     net: Packed,
     tape: Tape,
     easing: Factors,
+    scratch: Scratch,
     trace: Trace,
     vector: int,
     dt: float,
@@ -58,9 +58,7 @@ def carry_back(
     `out` is the slope in each uₙ of W + Σ(½|u|²Δt + noise_term·u·ΔW). If `lean`, the adjoint a takes no account of
     the control, and `out` is −σᵀaₙ₊₁.
     """
-    dim, size, rows = len(adjoint), len(net.partner), fresh_rows(tape)
-    units = np.empty((net.bias.shape[1], WIDTH), np.float32)
-    delta = np.empty_like(units)
+    dim, size, (rows, units, delta) = len(adjoint), len(net.partner), scratch
     covectors = dim + 1 + size
     store(rows, covectors + 2 * dim, 0, easing.cost * dt)
     for step in range(len(out) - 1, -1, -1):

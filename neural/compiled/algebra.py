@@ -4,35 +4,48 @@ from typing import Any
 
 import numpy as np
 
-from hjb.kernels import kernel
-from hjb.neural.compiled.lanes import WIDTH, at_least, at_most, load, sqrt, store
+from hjb.neural.compiled.lanes import (
+    WIDTH,
+    aligned,
+    at_least,
+    at_most,
+    lean_kernel,
+    load,
+    padded,
+    sqrt,
+    store,
+)
+from hjb.neural.compiled.tiles import ROOMY, tile
 
-_GRAM_DEPTH = 192
+_GRAM_DEPTH = 144
+_PANEL = WIDTH * (2 if ROOMY else 1)
+_SIX_BY_THREE, _FOUR_BY_THREE, _SIX_BY_TWO, _FOUR_BY_TWO = tile(6, 3), tile(4, 3), tile(6, 2), tile(4, 2)
+_TEN_BY_ONE, _SIX_BY_ONE = tile(10, 1), tile(6, 1)
 
 
-@kernel
+@lean_kernel
 def add_product(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
     """c += a @ b. The rows of b and c are contiguous, and have room for whole vectors."""
-    last = len(c) - 1
-    for j in range(0, c.shape[1], WIDTH):
-        for i0 in range(0, len(c), 6):
-            # Six rows fill the registers. Past the end, the last row is computed again.
-            i1, i2, i3, i4, i5 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last), min(i0 + 4, last), min(i0 + 5, last)
-            c0, c1, c2 = load(c, i0, j), load(c, i1, j), load(c, i2, j)
-            c3, c4, c5 = load(c, i3, j), load(c, i4, j), load(c, i5, j)
-            for k in range(len(b)):
-                row = load(b, k, j)
-                c0, c1, c2 = c0 + a[i0, k] * row, c1 + a[i1, k] * row, c2 + a[i2, k] * row
-                c3, c4, c5 = c3 + a[i3, k] * row, c4 + a[i4, k] * row, c5 + a[i5, k] * row
-            store(c, i0, j, c0)
-            store(c, i1, j, c1)
-            store(c, i2, j, c2)
-            store(c, i3, j, c3)
-            store(c, i4, j, c4)
-            store(c, i5, j, c5)
+    j = 0
+    while j < c.shape[1]:
+        left = -(-(c.shape[1] - j) // WIDTH)
+        i, vectors = 0, (2 if left == 4 else min(left, 3)) if ROOMY else 1
+        while i < len(c):
+            rest = len(c) - i
+            if vectors == 1:
+                rows = 10 if ROOMY and rest > 6 and rest != 18 and not 10 < rest <= 12 else 6
+                (_TEN_BY_ONE(a, b, c, i, j) if rows == 10 else _SIX_BY_ONE(a, b, c, i, j))
+            elif rest <= 4 or 6 < rest <= 8:
+                rows = 4
+                (_FOUR_BY_TWO(a, b, c, i, j) if vectors == 2 else _FOUR_BY_THREE(a, b, c, i, j))
+            else:
+                rows = 6
+                (_SIX_BY_TWO(a, b, c, i, j) if vectors == 2 else _SIX_BY_THREE(a, b, c, i, j))
+            i += rows
+        j += vectors * WIDTH
 
 
-@kernel(forceinline=True)
+@lean_kernel(forceinline=True)
 def tanh(x: Any) -> Any:
     """A minimax rational function of degree 9/8, within 3e-7 of tanh in float32."""
     x = at_least(at_most(x, 8.0), -8.0)
@@ -42,7 +55,7 @@ def tanh(x: Any) -> Any:
     return x * above / below
 
 
-@kernel
+@lean_kernel
 def activate(units: np.ndarray, squared_relu: bool) -> None:
     for i in range(len(units)):
         for j in range(0, units.shape[1], WIDTH):
@@ -50,26 +63,31 @@ def activate(units: np.ndarray, squared_relu: bool) -> None:
             store(units, i, j, x * at_least(x, 0.0) if squared_relu else tanh(x))
 
 
-@kernel(forceinline=True)
+@lean_kernel(forceinline=True)
 def activation_slope(value: Any, squared_relu: bool) -> Any:
     """From the activation's own value."""
     return 2.0 * sqrt(value) if squared_relu else 1.0 - value * value
 
 
-@kernel
-def add_lower_gram(rows: np.ndarray, first: int, stop: int, gram: np.ndarray) -> None:
-    """Add to `gram` the lower triangle of R Rᵀ, for R = rows[:, first:stop]. Blocks on the diagonal get all."""
+def lower_gram(rows: np.ndarray, first: int, stop: int) -> np.ndarray:
+    """The lower triangle of R Rᵀ, for R = rows[:, first:stop]. What stands above it means nothing."""
+    gram = aligned(len(rows), padded(len(rows)) + _PANEL)  # the spare columns skew the cache
+    _add_lower_gram(rows, first, stop, aligned(_GRAM_DEPTH, _PANEL), aligned(len(rows), _GRAM_DEPTH), gram)
+    return gram
+
+
+@lean_kernel
+def _add_lower_gram(rows: np.ndarray, first: int, stop: int, panel: np.ndarray, slab: np.ndarray, gram: np.ndarray) -> None:
     count = len(rows)
-    panel = np.zeros((_GRAM_DEPTH, WIDTH), np.float32)
-    slab = np.empty((count, _GRAM_DEPTH), np.float32)
     for begin in range(first, stop, _GRAM_DEPTH):
         depth = min(_GRAM_DEPTH, stop - begin)
         for i in range(count):
             source, target = rows[i, begin : begin + depth], slab[i]
             for k in range(depth):
                 target[k] = source[k]
-        for j in range(0, count, WIDTH):
-            for lane in range(min(WIDTH, count - j)):
+        for j in range(0, count, _PANEL):
+            for lane in range(min(_PANEL, count - j)):
+                source = slab[j + lane]
                 for k in range(depth):
-                    panel[k, lane] = slab[j + lane, k]
-            add_product(slab[j:, :depth], panel[:depth, :], gram[j:count, j : j + WIDTH])
+                    panel[k, np.uint64(lane)] = source[k]
+            add_product(slab[j:, :depth], panel[:depth, :], gram[j:count, j : j + _PANEL])

@@ -6,15 +6,14 @@ computed again, which costs less than a trip to memory for them.
 
 import numpy as np
 
-from hjb.kernels import kernel
 from hjb.neural.compiled.algebra import activate, activation_slope, add_product
-from hjb.neural.compiled.lanes import WIDTH, load, store
+from hjb.neural.compiled.lanes import WIDTH, aligned, lean_kernel, load, store
 from hjb.neural.compiled.packing import AT, CLOSES, COLUMNS, ROWS, SOURCE, TARGET, TRANSPOSED_AT, Packed
 
 _STEPS_AT_ONCE = 54
 
 
-@kernel(forceinline=True)
+@lean_kernel(forceinline=True)
 def _load_path(
     net: Packed, first: int, inputs: np.ndarray, scores: np.ndarray, factor: float, units: np.ndarray, delta: np.ndarray
 ) -> None:
@@ -38,7 +37,7 @@ def _load_path(
             output[np.uint64(size + j)] = to_noise * scores[n, np.uint64(j)]
 
 
-@kernel(forceinline=True)
+@lean_kernel(forceinline=True)
 def _add_gradient(net: Packed, units: np.ndarray, delta: np.ndarray, gradient: np.ndarray) -> None:
     for link in net.links:
         source, target = slice(link[SOURCE], link[SOURCE] + link[ROWS]), slice(link[TARGET], link[TARGET] + link[COLUMNS])
@@ -58,7 +57,7 @@ def _add_gradient(net: Packed, units: np.ndarray, delta: np.ndarray, gradient: n
             add_product(delta[:, target], net.transposed[at : at + link[COLUMNS], :], delta[:, source])
 
 
-@kernel(forceinline=True)
+@lean_kernel(forceinline=True)
 def _flush(net: Packed, gradient: np.ndarray, out: np.ndarray) -> None:
     """Move the padded `gradient` to the flat `out`, and leave zeros."""
     done = 0
@@ -72,7 +71,6 @@ def _flush(net: Packed, gradient: np.ndarray, out: np.ndarray) -> None:
             done += link[COLUMNS]
 
 
-@kernel
 def pull_back(net: Packed, inputs: np.ndarray, scores: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
     """Σₙ scoreₙ·∂outputₙ/∂θ for each path, times its factor.
 
@@ -82,9 +80,23 @@ def pull_back(net: Packed, inputs: np.ndarray, scores: np.ndarray, factors: np.n
     steps = inputs.shape[1]
     chunk = -(-steps // -(-steps // _STEPS_AT_ONCE))
     chunk += -chunk % 6
-    units = np.zeros((chunk, net.bias.shape[1]), np.float32)
-    delta = np.zeros((chunk, net.bias.shape[1]), np.float32)
-    gradient = np.zeros_like(net.weights)
+    # An odd number of vectors in a row spreads a column over the cache.
+    units, delta = aligned(2, chunk, net.bias.shape[1] | WIDTH)
+    _pull_back(net, inputs, scores, factors, units, delta, aligned(*net.weights.shape), out)
+
+
+@lean_kernel
+def _pull_back(
+    net: Packed,
+    inputs: np.ndarray,
+    scores: np.ndarray,
+    factors: np.ndarray,
+    units: np.ndarray,
+    delta: np.ndarray,
+    gradient: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    steps, chunk = inputs.shape[1], len(units)
     for path in range(len(factors)):
         vector, lane = divmod(path, WIDTH)
         for first in range(0, steps if factors[path] else 0, chunk):

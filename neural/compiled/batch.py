@@ -10,14 +10,14 @@ from hjb.neural.batch import Batch
 from hjb.neural.compiled.adjoint import carry_back
 from hjb.neural.compiled.backward import pull_back
 from hjb.neural.compiled.dynamics import Dynamics
-from hjb.neural.compiled.forward import Trace
+from hjb.neural.compiled.forward import Trace, scratch_for
 from hjb.neural.compiled.lanes import WIDTH, padded
 from hjb.neural.compiled.packing import COLUMNS, ROWS, Packed
 from hjb.neural.exploration import factors_of
 from hjb.neural.paths import Paths
 from hjb.problem import Problem
 
-_SUMMED_AT_ONCE = 2 * WIDTH
+_AT_ONCE = 2 * WIDTH
 
 
 def _by_step(kept: np.ndarray, count: int) -> Tensor:
@@ -55,8 +55,12 @@ class CompiledBatch(Batch):
 
         def carried(lean: bool, noise_term: float) -> np.ndarray:
             slopes, out = _by_vector(terminal_slope(problem, ends)[None]), np.empty_like(trace.controls)
-            fixed = net, dynamics.backward, easing, trace
-            threads.parallel_map(lambda i: carry_back(*fixed, i, dt, slopes[i, 0], lean, noise_term, out[i]), range(len(out)))
+            tape = dynamics.backward
+
+            def carry(i: int) -> None:
+                carry_back(net, tape, easing, scratch_for(net, tape), trace, i, dt, slopes[i, 0], lean, noise_term, out[i])
+
+            threads.parallel_map(carry, range(len(out)))
             return out
 
         fetch = {
@@ -107,7 +111,7 @@ class CompiledBatch(Batch):
 
     def _pull(self, scores: np.ndarray, weights: Tensor, *, separate: bool) -> Tensor:
         """A row for each path, or for each block of a fixed size, so that sums do not depend on the threads."""
-        size, factors = WIDTH if separate else _SUMMED_AT_ONCE, weights.double().contiguous().numpy()
+        size, factors = _AT_ONCE, weights.double().contiguous().numpy()
         starts, links = range(0, len(factors), size), self._net.links
         out = torch.empty(len(factors) if separate else len(starts), int(links[:, ROWS] @ links[:, COLUMNS]))
         rows = out.numpy()

@@ -1,6 +1,9 @@
 """The compiled engine: the built-in network on the CPU, in blocks of paths on a pool of threads."""
 
 from collections.abc import Callable
+from functools import reduce
+from itertools import pairwise
+from operator import iadd
 
 import numpy as np
 import torch
@@ -8,11 +11,11 @@ from torch import Tensor
 
 from hjb import threads
 from hjb.neural.batch import Batch, Ends, Engine
-from hjb.neural.compiled.algebra import add_lower_gram
+from hjb.neural.compiled.algebra import lower_gram
 from hjb.neural.compiled.batch import CompiledBatch
 from hjb.neural.compiled.dynamics import Dynamics
-from hjb.neural.compiled.forward import Block, Trace, advance
-from hjb.neural.compiled.lanes import WIDTH, padded
+from hjb.neural.compiled.forward import Block, Trace, advance, scratch_for
+from hjb.neural.compiled.lanes import WIDTH, aligned, padded
 from hjb.neural.compiled.packing import Packed, Packer
 from hjb.neural.exploration import factors_of
 from hjb.neural.network import Network
@@ -48,7 +51,7 @@ class CompiledEngine(Engine):
         net, vectors, size = self._pack(gain), padded(count) // WIDTH, problem.noise_dim
         if len(self._trace.inputs) != vectors:  # reused, since fresh pages cost as much as the arithmetic
             sizes = self.network.architecture.sizes["state"], size, size, size * (2 if net.noise_slope else 1)
-            self._trace = Trace(*(np.empty((vectors, self.steps, rows, WIDTH), np.float32) for rows in sizes))
+            self._trace = Trace(*(aligned(vectors, self.steps, rows, WIDTH) for rows in sizes))
         given = None if self.sampling_control is None else torch.empty(self.steps, vectors * WIDTH, size)
         sums, final = self._run(net, problem, stream, count, self._trace, gain, starts, given)
         return CompiledBatch(net, problem, self.dynamics, self._trace, sums, final, given, self.pathwise)
@@ -59,13 +62,8 @@ class CompiledEngine(Engine):
 
     def gram(self, jacobian: Tensor) -> Tensor:
         rows, edges = jacobian.numpy(), np.linspace(0, jacobian.shape[1], _GRAM_PARTS + 1).astype(int)
-
-        def part(index: int) -> np.ndarray:
-            gram = np.zeros((len(rows), padded(len(rows)) + WIDTH), np.float32)  # the spare vector skews the cache
-            add_lower_gram(rows, edges[index], edges[index + 1], gram)
-            return gram
-
-        lower = torch.from_numpy(sum(threads.parallel_map(part, range(_GRAM_PARTS))))[:, : len(rows)].tril()
+        parts = threads.parallel_map(lambda span: lower_gram(rows, *span), pairwise(edges))
+        lower = torch.from_numpy(reduce(iadd, parts))[:, : len(rows)].tril()
         return lower + lower.tril(-1).T
 
     def _run(
@@ -94,6 +92,7 @@ class CompiledEngine(Engine):
             states = x[:, span].copy(order="C")
             streams = stream.skip(first_lane).state(states.shape[1])
             block = Block(states, np.zeros((3, states.shape[1])), streams, first_lane, stream.merged, dt)
+            scratch = scratch_for(net, dynamics.forward)
             stride, fed, v = 1 if stepwise else self.steps, _NOTHING, _NOTHING
             for step in range(0, self.steps, stride):
                 if dynamics.fed:
@@ -102,7 +101,7 @@ class CompiledEngine(Engine):
                     with torch.no_grad():
                         given[step, span] = gain * self.sampling_control(torch.from_numpy(states.T.copy()), step * dt)
                     v = np.ascontiguousarray(given[step, span].numpy().T, np.float64)
-                advance(net, dynamics.forward, easing, block, trace, step, step + stride, fed, v)
+                advance(net, dynamics.forward, easing, scratch, block, trace, step, step + stride, fed, v)
             sums[:, span], final[span] = block.sums, states.T
 
         threads.parallel_map(run_block, range(0, lanes, size))

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hjb.kernels import kernel
 from hjb.neural.architecture import NOISE_BOUND
 from hjb.neural.compiled.algebra import activate, add_product, tanh
-from hjb.neural.compiled.lanes import WIDTH, load, single, sqrt, store
+from hjb.neural.compiled.lanes import WIDTH, aligned, lean_kernel, load, single, sqrt, store
 from hjb.neural.compiled.noise import draw
 from hjb.neural.compiled.packing import AT, CLOSES, COLUMNS, ROWS, SOURCE, TARGET, Packed
 from hjb.neural.compiled.tape import Tape, fresh_rows, play
@@ -33,6 +32,18 @@ class Block(NamedTuple):
     dt: float
 
 
+class Scratch(NamedTuple):
+    """A kernel's working memory, each (rows, WIDTH): the tape's rows, the network's units, and as many again."""
+
+    rows: np.ndarray
+    units: np.ndarray
+    spare: np.ndarray
+
+
+def scratch_for(net: Packed, tape: Tape) -> Scratch:
+    return Scratch(fresh_rows(tape), *aligned(2, net.bias.shape[1], WIDTH))
+
+
 class Trace(NamedTuple):
     """What is kept of each step, in float32 as (vectors of paths, steps, size, WIDTH). Empty to keep nothing.
 
@@ -45,7 +56,7 @@ class Trace(NamedTuple):
     scores: np.ndarray
 
 
-@kernel(forceinline=True)
+@lean_kernel(forceinline=True)
 def evaluate(net: Packed, step: int, x: np.ndarray, units: np.ndarray) -> None:
     """Fill `units` (units, WIDTH) up to the output, for the states in the first rows of `x`."""
     dim, total = len(net.centre), single(0.0)
@@ -68,11 +79,12 @@ def evaluate(net: Packed, step: int, x: np.ndarray, units: np.ndarray) -> None:
             activate(target, net.squared_relu)
 
 
-@kernel
+@lean_kernel
 def advance(
     net: Packed,
     tape: Tape,
     easing: Factors,
+    scratch: Scratch,
     block: Block,
     trace: Trace,
     first_step: int,
@@ -85,8 +97,7 @@ def advance(
     An empty `sampling_control` samples under the network itself.
     """
     x, dt, dim, size = block.x, block.dt, len(block.x), len(net.partner)
-    units = np.empty((net.bias.shape[1], WIDTH), np.float32)
-    normals, rows = np.empty((size, WIDTH), np.float32), fresh_rows(tape)
+    rows, units, normals = scratch.rows, scratch.units, scratch.spare[:size]
     for lane in range(0, x.shape[1], WIDTH):
         vector = (block.first_lane + lane) // WIDTH
         for i in range(dim):

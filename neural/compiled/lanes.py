@@ -5,21 +5,36 @@ says what is parallel, and LLVM maps it to whichever vector instructions the mac
 exist inside kernels only. They check no bounds, and the last axis of an array must be contiguous.
 """
 
+import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from hjb.kernels import kernel
+
 WIDTH = 16
+
+lean_kernel = partial(kernel, _nrt=False)
+"""A kernel that allocates nothing and so counts no references, which threads would otherwise fight over."""
 
 
 def padded(count: int) -> int:
     """`count`, rounded up to whole vectors."""
     return -(-count // WIDTH) * WIDTH
+
+
+def aligned(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 class Lanes(types.Type):
@@ -34,7 +49,7 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), WIDTH))
 
 
-def _as_lanes(context: Any, builder: Any, value: Any, given: Any, wanted: Lanes) -> Any:
+def as_lanes(context: Any, builder: Any, value: Any, given: Any, wanted: Lanes) -> Any:
     """`value` converted to `wanted`; a scalar is repeated."""
     target = context.get_value_type(wanted)
     if not isinstance(given, Lanes):
@@ -71,7 +86,7 @@ def store(typing: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
     """`array[row, column : column + WIDTH] = value`, converted to the array's precision."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        lanes = _as_lanes(context, builder, args[3], value, Lanes(array.dtype))
+        lanes = as_lanes(context, builder, args[3], value, Lanes(array.dtype))
         builder.store(lanes, _address(context, builder, signature, args), align=4)
 
     return types.void(array, row, column, value), emit
@@ -80,7 +95,7 @@ def store(typing: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
 def _converter(dtype: Any) -> Any:
     def convert(typing: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return _as_lanes(context, builder, args[0], value, Lanes(dtype))
+            return as_lanes(context, builder, args[0], value, Lanes(dtype))
 
         return Lanes(dtype)(value), emit
 
@@ -118,7 +133,7 @@ def _define(function: Callable[..., Any], emit: Callable[[Any, Any, Any], Any]) 
 
     def lowering(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(args, signature.args, strict=True)
-        return emit(builder, *(_as_lanes(context, builder, *pair, signature.return_type) for pair in pairs))
+        return emit(builder, *(as_lanes(context, builder, *pair, signature.return_type) for pair in pairs))
 
     for operands in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
         lower_builtin(function, *operands)(lowering)

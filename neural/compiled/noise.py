@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hjb.kernels import kernel
-from hjb.neural.compiled.lanes import WIDTH, at_least, load, reinterpret, single, sqrt, store
+from hjb.neural.compiled.lanes import WIDTH, at_least, lean_kernel, load, reinterpret, single, sqrt, store
 
 
 @kernel
@@ -27,7 +27,7 @@ def seed_streams(key: np.uint64, first: int, lanes: int) -> np.ndarray:
     return state
 
 
-@kernel(forceinline=True)
+@lean_kernel(forceinline=True)
 def _bits(state: np.ndarray, lane: int) -> Any:
     a, b, c, d = load(state, 0, lane), load(state, 1, lane), load(state, 2, lane), load(state, 3, lane)
     total, ac, bd = a + d, a ^ c, b ^ d
@@ -38,7 +38,7 @@ def _bits(state: np.ndarray, lane: int) -> Any:
     return ((total << 7) | (total >> 25)) + a
 
 
-@kernel(forceinline=True)
+@lean_kernel(forceinline=True)
 def _normal_pair(state: np.ndarray, lane: int) -> tuple[Any, Any]:
     # log u = exponent·log 2 + 2 artanh((m − 1)/(m + 1)), with the mantissa m moved into [√½, √2).
     moved = reinterpret((single(_bits(state, lane) >> 1) + 0.5) * 2.0**-31) + (0x3F800000 - 0x3F3504F3)
@@ -54,7 +54,7 @@ def _normal_pair(state: np.ndarray, lane: int) -> tuple[Any, Any]:
     return radius * 2.0 * sine * cosine, radius * (cosine * cosine - sine * sine)
 
 
-@kernel
+@lean_kernel
 def draw(state: np.ndarray, lane: int, merged: int, out: np.ndarray, column: int) -> None:
     """One step's normals for the paths from `lane`, into `out[:, column : column + WIDTH]`.
 

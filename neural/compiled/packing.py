@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from hjb.neural.compiled.lanes import padded
+from hjb.neural.compiled.lanes import aligned, padded
 from hjb.neural.network import Network, noise_slope
 
 # The columns of `Packed.links`.
@@ -60,8 +60,8 @@ class Packer:
 
     def __call__(self, gain: float = 1.0) -> Packed:
         network, links = self.network, self.links
-        weights = np.zeros((links[:, ROWS].sum(), padded(links[:, COLUMNS].max())), np.float32)
-        transposed = np.zeros((links[:, COLUMNS].sum(), padded(links[:, ROWS].max())), np.float32)
+        weights = aligned(links[:, ROWS].sum(), padded(links[:, COLUMNS].max()))
+        transposed = aligned(links[:, COLUMNS].sum(), padded(links[:, ROWS].max()))
         from_time = np.zeros((self.time.shape[1], self.units), np.float32)
         flat = network.weights.detach().numpy()
         for source, rows, target, columns, at, transposed_at, _ in links.tolist():
@@ -75,7 +75,7 @@ class Packer:
             weights,
             transposed,
             self.time,
-            self.time @ from_time,
+            np.matmul(self.time, from_time, out=aligned(len(self.time), self.units)),
             network.centre.numpy(),
             1 / network.scale.numpy(),
             network.partner.numpy(),

@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hjb.formula.graph import Node, in_order
-from hjb.kernels import kernel
 from hjb.neural.compiled.algebra import add_product
-from hjb.neural.compiled.lanes import WIDTH, load, sqrt, store
+from hjb.neural.compiled.lanes import WIDTH, aligned, lean_kernel, load, sqrt, store
 
 MOST_ROWS = 200_000
 
@@ -31,7 +30,7 @@ class Tape(NamedTuple):
     Attributes:
         runs: (runs, 3) An operation, and the first and the stop of the rows that it fills.
         operands: (rows, 3) The rows that a row is computed from. For a product: the first and stop of its source,
-            and where its matrix starts in `matrices`.
+            and the first row of its matrix in `matrices`.
         values: (rows,) The constants.
         results: The rows of the results, end to end.
     """
@@ -53,7 +52,7 @@ class _Writer:
         self.runs: list[tuple[int, int, int]] = []
         self.operands: list[np.ndarray] = []
         self.values: list[np.ndarray] = []
-        self.matrices = [np.empty(0)]
+        self.matrices: list[np.ndarray] = []
 
     def rows(self, size: int, op: str = "", sources: Sequence[np.ndarray | int] = (), values: np.ndarray | float = 0) -> np.ndarray:
         operands = np.zeros((size, 3), np.uint32)
@@ -75,8 +74,8 @@ class _Writer:
             case "gather":
                 return args[0][node.data]
             case "linear":
-                at = sum(matrix.size for matrix in self.matrices)
-                self.matrices.append(node.data.T.ravel())
+                at = sum(map(len, self.matrices))
+                self.matrices.append(node.data.T)
                 sources = (self.rows(len(part), "copy", [part]) for part in args[0].reshape(-1, len(node.data)))
                 return np.concatenate([self.rows(node.data.shape[1], "linear", [s[0], s[-1] + 1, at]) for s in sources])
             case "sum" | "prod" | "amax":
@@ -95,24 +94,23 @@ def record(inputs: Sequence[Node], results: Sequence[Node]) -> Tape:
         for node in in_order(result):
             if node not in rows:
                 rows[node] = writer.write(node, [rows[arg] for arg in node.args])
+    widest = max((matrix.shape[1] for matrix in writer.matrices), default=0)
     return Tape(
         np.array(writer.runs, np.int64).reshape(-1, 3),
         np.concatenate(writer.operands),
         np.concatenate(writer.values).astype(np.float64),
-        np.concatenate(writer.matrices),
+        np.concatenate([np.empty((0, widest)), *(np.pad(m, [(0, 0), (0, widest - m.shape[1])]) for m in writer.matrices)]),
         np.concatenate([rows[result] for result in results]).astype(np.uint32),
     )
 
 
-@kernel
 def fresh_rows(tape: Tape) -> np.ndarray:
-    rows = np.empty((len(tape.values), WIDTH))
-    for row in range(len(rows)):
-        store(rows, row, 0, tape.values[row])
+    rows = aligned(len(tape.values), WIDTH, dtype=np.float64)
+    rows[:] = tape.values[:, None]
     return rows
 
 
-@kernel(forceinline=True)
+@lean_kernel(forceinline=True)
 def _scalar(op: int, a: float, b: float, c: float) -> float:
     if op < EXP:
         if op == MAXIMUM:
@@ -135,7 +133,7 @@ def _scalar(op: int, a: float, b: float, c: float) -> float:
     return max(a, 0.0) + math.log1p(math.exp(-abs(a))) if op == SOFTPLUS else a % b
 
 
-@kernel
+@lean_kernel
 def play(runs: np.ndarray, operands: np.ndarray, matrices: np.ndarray, rows: np.ndarray) -> None:
     """Fill `rows` from its inputs and constants."""
     for run in range(len(runs)):
@@ -144,8 +142,7 @@ def play(runs: np.ndarray, operands: np.ndarray, matrices: np.ndarray, rows: np.
             begin, end, at = np.int64(operands[first, 0]), np.int64(operands[first, 1]), np.int64(operands[first, 2])
             for row in range(first, stop):
                 store(rows, row, 0, 0.0)
-            matrix = matrices[at : at + (stop - first) * (end - begin)].reshape(stop - first, end - begin)
-            add_product(matrix, rows[begin:end], rows[first:stop])
+            add_product(matrices[at : at + stop - first], rows[begin:end], rows[first:stop])
         elif op < LINEAR:
             for row in range(first, stop):
                 a, b = load(rows, operands[row, 0], 0), load(rows, operands[row, 1], 0)
