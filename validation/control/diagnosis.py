@@ -1,13 +1,16 @@
-"""Says why a control failed, where one of the usual reasons fits. Each reason is measured along the optimal paths."""
+"""Says why a control failed, where one of the usual reasons fits. Each reason is measured, never guessed."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
+import torch
 
+from hjb.neural import Control
+from hjb.validation.checks import Sample
 from hjb.validation.control.agreement import Agreement
 from hjb.validation.control.candidate import Candidate, ControlFault
 from hjb.validation.control.trial import Trial, side_by_side
-from hjb.validation.statistics import positive_mean
 from hjb.validation.truth import Field, Truth
 
 _PATHS = 512
@@ -16,98 +19,104 @@ _BULK = 0.9
 
 def diagnose(trial: Trial, candidate: Candidate, truth: Truth, found: Agreement) -> list[str]:
     """Sentences, the most telling first."""
-    sample, tolerance = found.optimal, found.error.tolerance or 0.0
-    error, energy, reasons = sample["error"].mean(), sample["energy"].mean(), []
-    missed = found.coverage.statistic if found.coverage.verdict == "fail" else None
+    sample, tolerance, reasons = found.optimal, found.error.tolerance or 0.0, []
+    error, profile = sample["error"].mean(), sample["profile"].mean(0)[:, 0]
     if not np.isfinite(error):
-        first = trial.times[np.argmax(~np.isfinite(sample["profile"].mean(0)[:, 0]))]
-        return [
-            f"It is not finite on {np.mean(~np.isfinite(sample['error'])):.1%} of the optimal paths, first at t = {first:.3g}."
-        ]
-    if found.error.verdict == "fail" and error <= tolerance:
-        reasons.append("It is right on the optimal paths, but its own paths stray to where it is wrong.")
-    elif found.error.verdict == "fail":
-        moments = sample["moments"].mean(0)
-        if np.trace(moments[0]) < 1e-3 * energy:
+        share, first = np.mean(~np.isfinite(sample["error"])), trial.times[np.argmax(~np.isfinite(profile))]
+        return [f"It is not finite on {share:.1%} of the optimal paths, first at t = {first:.3g}."]
+    moments, energy = sample["moments"].mean(0), sample["energy"].mean()
+    idle = np.trace(moments[0]) < 1e-3 * np.trace(moments[2])
+    if found.error.verdict == "fail":
+        if error <= tolerance:
+            reasons.append("It is right on the optimal paths, but its own paths stray to where it is wrong.")
+        elif idle:
             reasons.append(f"It does next to nothing, where u* has E∫|u*|²dt = {energy:.3g}.")
         else:
-            reasons += _repair(trial, moments, tolerance) or _mix_up(trial, candidate, truth, tolerance)
-            reasons += (
-                []
-                if reasons
-                else [*_when(trial, sample["profile"].mean(0)[:, 0], tolerance), *_where(moments)]
-            )
-    if missed:
-        sentence = f"It practically never visits {missed:.0%} of the optimal paths."
-        rest = np.sort(sample["error"])[: int(len(sample["error"]) * (1 - 1.5 * missed))]
-        if len(rest) and rest.mean() <= tolerance:
-            return [
-                f"{sentence[:-1]}, and is right on most others: it has collapsed onto some of the modes.",
-                *reasons,
-            ]
-        reasons.append(sentence)
-    return reasons
+            # A mended control must be clearly better, or one that barely fails would get every diagnosis.
+            mended = _mended(trial, candidate, truth, moments, min(tolerance, error / 2))
+            reasons += [mended] if mended else [*_when(trial, profile, tolerance), *_where(moments)]
+    if found.coverage.verdict != "fail":
+        return reasons
+    missed = f"It practically never visits {found.coverage.statistic:.0%} of the optimal paths"
+    if not idle and found.own is not None and _unevenness(found.own) < 1 + 1.5 * _unevenness(sample):
+        return [
+            f"{missed}, yet its own weights look even: it has collapsed onto some of the modes.",
+            *reasons,
+        ]
+    return [*reasons, f"{missed}."]
 
 
-def _repair(trial: Trial, moments: np.ndarray, tolerance: float) -> list[str]:
-    """Whether a multiple of u, or of u with σ misplaced, is close to u*."""
-    own, cross, optimal = moments
-    if len(own) < trial.problem.noise_dim:
-        return []
+@np.errstate(invalid="ignore")
+def _unevenness(sample: Sample) -> float:
+    """The interquartile range of the log-weights."""
+    return float(np.ptp(np.quantile(sample["log_weight"], [0.25, 0.75], method="nearest")))
+
+
+def _mended(trial: Trial, candidate: Candidate, truth: Truth, moments: np.ndarray, tolerance: float) -> str:
+    """The first simple change that would bring the control within `tolerance`, tried on paths of its own."""
+    field, horizon = truth.nearest, trial.problem.horizon
+    assert field is not None
+    trials: list[tuple[Field, Control, str, str]] = []
+    if slip := _linear_slip(trial, moments, tolerance):
+        matrix, name, hint = slip
+        trials.append((field, lambda x, t: candidate(x, t) @ torch.tensor(matrix.T), name, hint))
+    last = trial.times[-1]
+    trials.append(
+        (
+            field,
+            lambda x, t: candidate(x, min(horizon - t, last)),
+            "u(x, T − t)",
+            "It runs backwards in time.",
+        )
+    )
+    if isinstance(truth.sde, Field) and truth.sde is not field:
+        hint = f"A chain of {trial.steps} steps is too coarse to share the SDE's optimum. Take more steps."
+        trials.append((truth.sde, candidate, "Against the SDE's u* it", hint))
+    for target, control, name, hint in trials:
+        pairs = (target.control, control), (control, target.control)
+        errors = (
+            side_by_side(trial, trial.walk(one, _PATHS, "diagnosis"), other)["error"] for one, other in pairs
+        )
+        with suppress(ControlFault):
+            if (left := next(errors).mean()) <= tolerance:
+                if (own := next(errors).mean()) <= tolerance:
+                    return f"{name} would pass, with an L² error of about {max(left, own):.2g}. {hint}"
+                return f"{name} would be right on the optimal paths, though not on its own. {hint}"
+    return ""
+
+
+def _linear_slip(trial: Trial, moments: np.ndarray, tolerance: float) -> tuple[np.ndarray, str, str] | None:
+    """A matrix that takes u close to u*, the name of the product, and what the slip was."""
+    (own, cross, optimal), problem = moments, trial.problem
+    if len(own) < problem.noise_dim:
+        return None
 
     def error(matrix: np.ndarray) -> float:
         return float(np.trace(matrix @ own @ matrix.T - 2 * matrix @ cross + optimal))
 
-    slips = {"u": (np.eye(len(own)), "")}
-    sigma = trial.problem.diffusion.constant
+    identity, sigma, slips = np.eye(len(own)), problem.diffusion.constant, []
+    if problem.units is not None:
+        hint = "It looks like the action in your own units, not u."
+        slips.append((problem.from_action(identity).T, "problem.from_action(u)", hint))
     if sigma is not None and sigma.shape[0] == sigma.shape[1] and np.linalg.cond(sigma) < 1e8:
         inverse = np.linalg.inv(sigma)
-        slips |= {
-            "σᵀu": (sigma.T, " It looks like −∇V, without the σᵀ."),
-            "σ⁻¹u": (inverse, " It looks like the added drift σu*, not u*."),
-            "σᵀσ⁻¹u": (sigma.T @ inverse, " It looks like −σ∇V, with σ for σᵀ."),
-        }
-    if trial.problem.units is not None:
-        hint = " It looks like the action in your own units, not u."
-        slips["problem.from_action(u)"] = trial.problem.from_action(np.eye(len(own))).T, hint
-    repairs = {name: (matrix, hint) for name, (matrix, hint) in slips.items() if hint}
-    repairs |= {
-        f"−{name}": (-matrix, f"{hint} Its sign is the opposite of that in dX = (b + σu)dt + σdW.")
-        for name, (matrix, hint) in slips.items()
-    }
-    name = min(repairs, key=lambda name: (round(error(repairs[name][0]) / tolerance, 3), len(name)))
-    factor = np.trace(cross) / np.trace(own)
-    scaled = error(factor * np.eye(len(own)))
-    if (left := error(repairs[name][0])) <= min(tolerance, scaled + tolerance / 20):
-        return [f"{name} would pass, with an L² error of {max(left, 0):.2g}.{repairs[name][1]}"]
-    if scaled <= tolerance:
-        size = "weak" if abs(factor) > 1 else "strong"
-        return [
-            f"It is too {size}: {factor:.3g}·u would pass, with an L² error of {max(scaled, 0):.2g}.".replace(
-                " -", " −"
-            )
+        slips += [
+            (sigma.T, "σᵀu", "It looks like −∇V, without the σᵀ."),
+            (inverse, "σ⁻¹u", "It looks like the added drift σu*, not u*."),
+            (sigma.T @ inverse, "σᵀσ⁻¹u", "It looks like −σ∇V, with σ for σᵀ."),
         ]
-    return []
-
-
-def _mix_up(trial: Trial, candidate: Candidate, truth: Truth, tolerance: float) -> list[str]:
-    """Whether u runs backwards in time, or is the SDE's optimum on a chain too coarse to share it."""
-    field, horizon = truth.nearest, trial.problem.horizon
-    assert field is not None
-    trials = {
-        "It runs backwards in time: u(x, T − t) would pass.": (field, lambda x, t: candidate(x, horizon - t))
-    }
-    if isinstance(truth.sde, Field) and truth.sde is not field:
-        reason = f"It agrees with the SDE's u*, but a chain of {trial.steps} steps is too coarse to share that optimum. Take more steps."
-        trials[reason] = truth.sde, candidate
-    for reason, (leader, other) in trials.items():
-        try:
-            errors = side_by_side(trial, trial.walk(leader.control, _PATHS, "diagnosis"), other)["error"]
-        except ControlFault:
-            continue
-        if positive_mean(errors).value <= tolerance:
-            return [reason]
-    return []
+    sign = "Its sign is the opposite of that in dX = (b + σu)dt + σdW."
+    slips = [
+        (-identity, "−u", sign),
+        *slips,
+        *((-m, f"−{name}", f"{hint} {sign}") for m, name, hint in slips),
+    ]
+    factor = np.trace(cross) / np.trace(own)
+    size = f"It is too {'weak' if abs(factor) > 1 else 'strong'}.{f' {sign}' if factor < 0 else ''}"
+    slips.append((factor * identity, f"{factor:.3g}·u".replace("-", "−"), size))
+    # Among those that do about as well as the best, the first is the simplest.
+    enough = min(tolerance, min(error(slip[0]) for slip in slips) + tolerance / 10)
+    return next((slip for slip in slips if error(slip[0]) <= enough), None)
 
 
 def _when(trial: Trial, profile: np.ndarray, tolerance: float) -> Iterator[str]:
