@@ -16,6 +16,6 @@ def test_the_new_loss_learns_and_is_validated(tmp_path):
 
 def test_the_steady_gain_is_wrong_near_the_end_and_the_varying_one_passes(tmp_path):
     reports = example("own_control")(tmp_path)
-    assert reports["steady"].verdict == "fail" and "wrong after t = 2" in reports["steady"].diagnosis[0]
+    assert reports["steady"].verdict == "fail" and "wrong after t = 1." in reports["steady"].diagnosis[0]
     reports["varying"].assert_passed()
     assert [path.name for path in tmp_path.iterdir()] == ["own-control.png"]

@@ -39,7 +39,7 @@ def test_the_rate_search_walks_towards_the_best_rate(best):
 
 
 def test_the_rate_search_goes_down_while_runs_diverge():
-    assert min(search_rates(lambda rate: math.inf, 1.0)) == pytest.approx(1 / 27)
+    assert min(search_rates(lambda rate: math.inf, 1.0)) == pytest.approx(1 / 243)
 
 
 def test_losses_get_equal_budgets_and_diverged_runs_are_counted(tmp_path):

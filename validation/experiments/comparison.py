@@ -25,7 +25,7 @@ from hjb.validation.files import Folder, save_beside, table
 _log = logging.getLogger("hjb.validation")
 _SECONDS = 4.0
 _RATE_STEP = 3.0
-_MOST_PILOTS = 5
+_MOST_PILOTS = 7
 _PATHS = 256
 _SCORES = 14
 
@@ -110,7 +110,7 @@ def compare(
         losses: Names, functions of `neural.Paths` or `neural.Loss` objects; or those by the label to show.
         seeds: How many runs of each loss, from `seed` on.
         seconds, iterations: The budget of each run. By default 4 seconds. Iterations make the result repeatable.
-        rates: Learning rates by label. Any other loss gets the best rate of three to five pilot runs, a factor
+        rates: Learning rates by label. Any other loss gets the best rate of three to seven pilot runs, a factor
             of 3 apart, each with half the budget and another seed.
         network: Makes a new module of your own for each run, in place of the built-in network.
         optimizer: One for all. By default Gauss–Newton where the loss and the network allow it, and else Adam.
