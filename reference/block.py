@@ -71,12 +71,21 @@ class Block:
         return self.basis.shape[1]
 
     @property
+    def line(self) -> "Block":
+        """The block with the problem's own coefficients, which a subclass may stand in for."""
+        return self
+
+    @property
     def horizon(self) -> float:
         return self.problem.horizon
 
     def states(self, y: np.ndarray) -> np.ndarray:
         """(n, k) to the problem's states (n, dim)."""
         return np.dot(y, self.basis.T) + self.origin
+
+    def describe(self, y: np.ndarray) -> str:
+        """One state (k,) as a message names it."""
+        return "x = " + np.array2string(self.states(y[None])[0], precision=4, threshold=8)
 
     def drift(self, y: np.ndarray, t: float) -> np.ndarray:
         """b, of shape (n, k)."""

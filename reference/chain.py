@@ -9,6 +9,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -45,10 +46,21 @@ class Quadrature(Scheme):
 
     def moves(self, grid: Grid, steps: int) -> Iterator[Move]:
         """The steps n = N − 1, …, 0. The same object comes again while the coefficients stay the same."""
-        y, dt, move = grid.states, self.block.horizon / steps, None
+        block, chart, move = self.block, grid.box.chart, None
+        y, dt = grid.states, block.horizon / steps
+
+        def survival(z: np.ndarray, t: float, level: float) -> np.ndarray:
+            drift, _, cost = defined(block, chart.outward(z), t)
+            return np.c_[drift, np.exp((level - cost) * dt)]
+
         for n in range(steps - 1, -1, -1):
-            if move is None or self.block.timed:
-                drift, covariance, cost = defined(self.block, y, n * self.block.horizon / steps)
+            if move is None or block.timed or (n == 0 and self.survey.dynamics.rough):
+                t = n * block.horizon / steps
+                drift, covariance, cost = defined(block, y, t)
+                if n and self.survey.dynamics.rough:  # ψₙ has the same faults, and is integrated by the next step
+                    level = cost.min()
+                    both = self.sampled(partial(survival, t=t, level=level), grid)
+                    drift, cost = both[:, :-1], np.where(both[:, -1] > 0, level - np.log(both[:, -1]) / dt, cost)
                 if not self.monotone:  # a corner that Euler's step throws across the box would ring through it
                     limit = grid.box.speed * grid.box.chart.stretch(grid.nodes)
                     drift = np.clip(drift, -limit, limit)
@@ -102,6 +114,14 @@ class Extrapolated(Scheme):
         assert self.kind is not None
         first = 8 * max(4, math.ceil(self.block.horizon * self.survey.stiffness / 8))
         return self.kind(self.block, self.survey, round(first * refinement), self.accuracy)
+
+    @property
+    def monotone(self) -> bool:  # type: ignore[override]
+        return self._chain(1).monotone
+
+    @property
+    def integrates_end(self) -> bool:
+        return self._chain(1).integrates_end
 
     @property
     def label(self) -> str:

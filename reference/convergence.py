@@ -8,9 +8,12 @@ WINDOWS = (1, 3, 6)
 """How many of the finest levels an extrapolation may use."""
 
 
-def refinement(level: int) -> float:
-    """1, 1.5, 2, 3, 4, 6, …: a ladder whose rungs are cheaper than doublings."""
-    return 2 ** (level // 2) * (1.5 if level % 2 else 1.0)
+def refinement(level: int, *, erratic: bool) -> float:
+    """1, 1.5, 2, 3, 4, 6, …: a ladder whose rungs are cheaper than doublings.
+
+    Those grids share nodes, and an `erratic` error could stay the same on several. Its rungs share none.
+    """
+    return 1.43**level if erratic else 2 ** (level // 2) * (1.5 if level % 2 else 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,27 +26,32 @@ class Estimate:
     previous: np.ndarray
 
 
-def estimate(refinements: list[float], answers: list[float], series: float | None) -> Estimate:
-    """The best estimate from three levels or more. `series` is p if the error is a series in refinement⁻ᵖ."""
+def estimate(refinements: list[float], answers: list[float], series: float | None, *, erratic: bool) -> Estimate:
+    """The best estimate from three levels or more. `series` is p if the error is a series in refinement⁻ᵖ.
+
+    The error is `erratic` if it depends on where a fault falls between the nodes.
+    """
     count, found = len(answers), []
     sizes = np.array(refinements) ** -(series or 1.0)
-    for window in WINDOWS if series else WINDOWS[:1]:
-        weights = np.array([_to_zero(sizes, max(0, end - window), end) for end in range(1, count + 1)][-4:])
+    for window in (1,) if not series else (1, 2) if erratic else WINDOWS:
+        weights = np.array([_to_zero(sizes, max(0, end - window), end) for end in range(1, count + 1)][-5:])
         limits = weights @ (np.array(answers) - answers[-1])
-        found.append(
-            Estimate(answers[-1] + limits[-1], tail(np.abs(np.diff(limits))), weights[-1], weights[-2])
-        )
+        changes = np.abs(np.diff(limits))
+        error = max(tail(changes), 2 * changes[-3:].max(), changes[0] / 2) if erratic else tail(changes[-3:])
+        found.append(Estimate(answers[-1] + limits[-1], error, weights[-1], weights[-2]))
     return min(found, key=lambda each: each.error)
 
 
 def tail(changes: np.ndarray) -> float:
-    """A bound on all further changes of a sequence, from its last two or three.
+    """A bound on all further changes of a sequence, from its last few.
 
     One small change may be luck. Only changes that have shrunk fast twice running are taken at their word.
     """
-    shrunk = changes[1:] <= 0.4 * changes[:-1]
+    shrunk = (changes[1:] <= 0.4 * changes[:-1])[-2:]
     if not shrunk[-1]:
-        return float(4 * changes[-2:].max())
+        # Rungs two apart are a factor of two apart, whichever they are. Slow shrinking leaves a long tail.
+        ratio = min(changes[-1] / changes[-3], 0.9) if len(changes) > 2 and changes[-3] else 0.5
+        return float(max(4, 3 * ratio / (1 - ratio) if ratio < 0.9 else 8) * changes[-2:].max())
     return float(max(1.5 * changes[-1], changes[-2] / (4 if len(shrunk) > 1 and shrunk.all() else 1)))
 
 

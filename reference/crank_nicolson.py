@@ -12,11 +12,14 @@ import numpy as np
 
 from hjb.kernels import kernel
 from hjb.reference.errors import Unresolved
+from hjb.reference.faults import reach
 from hjb.reference.grid import Grid
 from hjb.reference.scheme import FLOOR, Scheme, minus_log
 from hjb.reference.table import Table, slices_that_fit
 from hjb.reference.terminal import final_density
 from hjb.reference.timeline import timeline
+
+DEADLY = 1e30
 
 
 class CrankNicolson(Scheme):
@@ -55,6 +58,7 @@ class CrankNicolson(Scheme):
             for part in np.c_[span[:-1], span[1:]] if block.timed else [span]:
                 if rates is None or block.timed:
                     rates, level = self._rates(grid, (part[0] + part[-1]) / 2)
+                    density[rates[-1] >= DEADLY] = 0
                 self.advance(density, rates, part[:-1] - part[1:])
                 shift += level * (part[0] - part[-1])
             values[row, 0], shifts[row] = density, shift
@@ -69,9 +73,9 @@ class CrankNicolson(Scheme):
 
         Noise is reflected at the edges, and what the drift carries over them is lost.
         """
-        drift, covariance, cost = grid.box.chart.dynamics(self.block, grid.nodes, t)
+        drift, covariance, cost = self.dynamics(grid, t)
         level, rates = float(cost.min()), np.empty((2 * self.block.dim + 1, *grid.shape))
-        rates[-1] = np.minimum(cost - level, 1e30).reshape(grid.shape)
+        rates[-1] = np.minimum(cost - level, DEADLY).reshape(grid.shape)
         for axis, h in enumerate(grid.spacing):
             flow, spread = drift[:, axis] / h, covariance[:, axis, axis] / (2 * h * h)
             speed = np.maximum(np.abs(flow), 1e-14 * spread + 1e-300)
@@ -83,7 +87,19 @@ class CrankNicolson(Scheme):
                 rates[-1][face] += rate[face]
                 rate += against
                 rate[face] = 0
+        if (dead := np.isinf(cost).reshape(grid.shape)).any():
+            self._absorb(grid, t, rates, dead)
         return rates, level
+
+    def _absorb(self, grid: Grid, t: float, rates: np.ndarray, dead: np.ndarray) -> None:
+        """Put ψ = 0 where f turns infinite, between the nodes, in place of at the first `dead` node."""
+        for row, rate in enumerate(rates[:-1]):
+            axis, side = row // 2, 2 * (row % 2) - 1
+            last = ~dead & np.roll(dead, -side, axis) & (rate > 0)
+            if last.any():
+                step = side * grid.spacing * np.eye(dead.ndim)[axis]
+                rates[-1][last] += rate[last] / reach(self.block, grid, grid.nodes[last.ravel()], step, t)
+            rate[last | dead] = 0
 
 
 @kernel(fastmath={"contract"})

@@ -29,15 +29,15 @@ GAUSS = 0.5 + np.array([-1, 0, 1]) * math.sqrt(0.15)
 
 
 class Explicit(Scheme):
-    logarithmic: ClassVar[bool]
     nanoseconds: ClassVar[float]
     """For one node, one axis and one stage."""
 
-    order = 5
+    order = 3
+    """That of the time steps where transport limits them. In space it is 5."""
 
     def _rates(self, grid: Grid, t: float) -> np.ndarray:
         """The coefficients in the rows that the kernels take: (rows, *grid.shape)."""
-        drift, covariance, cost = grid.box.chart.dynamics(self.block, grid.nodes, t)
+        drift, covariance, cost = self.dynamics(grid, t)
         cells = covariance / np.outer(grid.spacing, grid.spacing)
         flows = np.clip(drift, -grid.box.speed, grid.box.speed) / grid.spacing
         rows = [cost, *flows.T, *np.einsum("nii->in", cells) / 2]
@@ -167,7 +167,6 @@ class _March:
 
 class Linear(Explicit):
     name = "finite differences, linear"
-    logarithmic = False
     nanoseconds = 1.5
 
 

@@ -86,6 +86,11 @@ class Chart:
             return np.ones((1, z.shape[1]))
         return np.where(self.width > 0, self.width * np.cosh(z + self.phase), 1.0)
 
+    def blur(self, block: Block, z: np.ndarray) -> np.ndarray:
+        """How far rounding the problem's state moves z: (n, k)."""
+        size = np.abs(block.origin) @ np.abs(block.dual) + np.abs(self.outward(z))
+        return block.precision * size / self.stretch(z)
+
     def dynamics(self, block: Block, z: np.ndarray, t: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Drift (n, k), covariance (n or 1, k, k) and running cost (n,) in z, by Itô's formula."""
         y = self.outward(z)

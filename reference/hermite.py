@@ -5,7 +5,6 @@ The grid need not resolve a step, so this serves small, degenerate and state-dep
 
 import math
 from collections.abc import Callable, Iterator
-from typing import ClassVar
 
 import numpy as np
 
@@ -27,7 +26,7 @@ class Hermite(Quadrature):
 
     name = "quadrature, Gauss–Hermite"
     order = 5
-    logarithmic: ClassVar[bool] = True
+    logarithmic = True
 
     def _points(self, refinement: float) -> int:
         return round((5, 3, 3)[self.block.dim - 1] + 2 * math.log2(refinement))

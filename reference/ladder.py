@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -19,8 +20,10 @@ from hjb.reference.table import Table
 from hjb.reference.tabulated import Tabulated
 from hjb.reference.walls import Walls
 
-WORK = 70.0
+WORK = 50.0
 """Nominal seconds that one block may take."""
+PATIENCE = 2.0
+"""Where coefficients are slow to evaluate, the clock may run this many times `WORK` before the race ends."""
 MOST_NODES = 4_000_000
 """With its working arrays and tables, a grid of this size stays under 2 GB."""
 MOST_GROWTHS = 8
@@ -33,7 +36,7 @@ class Ladder:
 
     def __init__(self, scheme: Scheme, tol: float) -> None:
         self.scheme, self.tol = scheme, tol
-        self.spent, self.growths = 0.0, 0
+        self.spent, self.growths, self.failures = 0.0, 0, 0
         self.best: Tabulated | None = None
         self._lock = threading.Lock()
         self.begin(scheme.survey.box)
@@ -45,6 +48,12 @@ class Ladder:
         self.walls: Walls | None = None
         self.tested = 0.0
         """The refinement at which `walls` were measured, or inf once they are settled."""
+        while (self._grid(self._refinement).spacing > self.scheme.widest).any():
+            self.level += 1
+
+    @property
+    def _refinement(self) -> float:
+        return refinement(self.level, erratic=self.scheme.erratic)
 
     @property
     def error(self) -> float:
@@ -58,11 +67,11 @@ class Ladder:
 
     @property
     def next_size(self) -> int:
-        return self._grid(refinement(self.level)).size
+        return self._grid(self._refinement).size
 
     @property
     def next_work(self) -> float:
-        refined = refinement(self.level)
+        refined = self._refinement
         return self.scheme.work(self._grid(refined), refined) if self.next_size <= MOST_NODES else math.inf
 
     @property
@@ -70,13 +79,13 @@ class Ladder:
         """A hopeful forecast of the grid that would reach the tolerance, or inf while there is none."""
         if self.best is None:
             return math.inf
-        order = 10 if self.scheme.series else min(self.scheme.order + 3, 20)
+        order = 10 if self.scheme.series else min(self.scheme.order + 5, 20)
         return self.best.tables[-1].grid.size * (self.error / self.tol) ** (self.scheme.block.dim / order)
 
     def _run(self, refined: float, box: Box | None = None, like: Table | None = None) -> Table:
         grid = self._grid(refined, box)
         work = self.scheme.work(grid, refined)
-        if grid.size > MOST_NODES or work > WORK:
+        if grid.size > MOST_NODES or work > WORK or not (box or self.scheme.sees_end(grid)):
             raise Unresolved
         with self._lock:
             self.spent += work
@@ -86,20 +95,20 @@ class Ladder:
         return table
 
     def climb(self) -> None:
-        refined = refinement(self.level)
-        self.level += 1
+        refined = self._refinement
+        self.level, self.spent = self.level + 1, self.spent + self.scheme.setup
         try:
             self.rungs = [*self.rungs, (refined, self._run(refined))][-(WINDOWS[-1] + 3) :]
         except Unresolved:
             log.debug("%s on %s: unresolved", self.scheme.label, self._grid(refined).shape)
-            self.rungs, self.found = [], None
+            self.rungs, self.found, self.failures = [], None, self.failures + 1
             return
         if len(self.rungs) < 3:
             return
         scheme, tables = self.scheme, [table for _, table in self.rungs]
         answers = [table.log_z for table in tables]
         series = scheme.order if scheme.series else None
-        found = self.found = estimate([r for r, _ in self.rungs], answers, series)
+        found = self.found = estimate([r for r, _ in self.rungs], answers, series, erratic=scheme.erratic)
         log.debug("%s on %s: %.12g ± %.1e", scheme.label, tables[-1].grid.shape, found.log_z, found.error)
         if found.error > max(0.3, self.tol):
             return
@@ -122,8 +131,8 @@ class Ladder:
         monotone = self.scheme.monotone
         recent = self.rungs[-2 if self.scheme.block.dim == 1 else -3 :]
         for refined, table in recent if found.error < self.tol else recent[:-1]:
-            noise = abs(table.log_z - found.log_z)
-            if refined > self.tested and noise < max(3 if monotone else 0.1, self.tol, 3 * found.error):
+            noise = 0 if self.scheme.series else abs(table.log_z - found.log_z)
+            if refined > self.tested and noise < max(0.1, self.tol, 3 * found.error):
                 break
         else:
             return
@@ -152,16 +161,16 @@ def race(
     If the caller will `insist` on `tol`, the race ends as soon as that is clearly out of reach.
     """
     ladders = [Ladder(scheme, tol) for scheme in schemes]
-    ahead = {ladders[0]: ladders[0].next_work}
+    ahead, began = {ladders[0]: ladders[0].next_work}, time.monotonic()
 
     def outlook(ladder: Ladder) -> float:
         error = ladder.found.error if ladder.found else 1.0
         work = ladder.spent + ahead.get(ladder, 0.0)
         handicap = work if ladder is ladders[0] else 3 * work + 0.3
-        return handicap * (1 + math.log10(max(error / tol, 1))) ** 2
+        return handicap * (1 if ladder.rungs else 1 + ladder.failures / 3) * (1 + math.log10(max(error / tol, 1))) ** 2
 
     while (leader := min(ladders, key=lambda ladder: ladder.error)).error > tol:
-        left = WORK - sum(ladder.spent for ladder in ladders)
+        left = WORK - max(sum(ladder.spent for ladder in ladders), (time.monotonic() - began) / PATIENCE)
         able = [each for each in ladders if ahead.get(each, 0.0) <= left and each.growths <= MOST_GROWTHS]
         if leader.best and leader.tested == math.inf and leader.best.estimate.error < leader.error / 10:
             return leader.best, "rounding errors in the problem's numbers are larger"

@@ -29,3 +29,10 @@ class Part(Protocol):
 
     def value_error(self, y: np.ndarray, t: float) -> np.ndarray:
         """An estimate of V's error, of shape (n,). It is inf outside the solved region."""
+
+
+def typical(part: Part, shares: np.ndarray, copies: int) -> np.ndarray:
+    """States (n, copies, k) from the part's paths, at `shares` (n,) of the horizon."""
+    legs, count = len(part.paths) - 1, part.paths.shape[1]
+    which = np.random.default_rng(copies).integers(count, size=(len(shares), copies))
+    return part.paths[(legs * shares).round().astype(int)[:, None], which]

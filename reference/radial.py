@@ -14,7 +14,7 @@ import numpy as np
 
 from hjb.reference.block import Block
 from hjb.reference.chain import Step
-from hjb.reference.grid import Grid
+from hjb.reference.grid import Box, Grid
 from hjb.reference.interpolation import interpolate
 from hjb.reference.part import Part
 from hjb.reference.terminal import final_cost, log_sum
@@ -33,6 +33,13 @@ class Ray(Block):
         leg, r = self.horizon / 24, y + self.radius
         sideways = (self.around - 1) * self.covariance(y, t)[:, 0] * leg
         return self.line.drift(y, t) + (np.sqrt(r**2 + sideways) - np.abs(r)) / leg * np.where(r < 0, -1, 1)
+
+    def centred(self, box: Box) -> Box:
+        """`box`, and if that comes near the centre, the centre with a few nodes past it."""
+        inner, outer = box.edges[:, 0] + self.radius
+        if inner > outer / 4:
+            return box
+        return replace(box, edges=max(outer, -inner) * np.array([[-1 / 16], [1]]) - self.radius)
 
     def stiffness(self, y: np.ndarray, t: float) -> np.ndarray:
         return self.line.stiffness(y, t)

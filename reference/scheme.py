@@ -2,14 +2,18 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from hjb.reference.block import Block
+from hjb.reference.faults import Field, smoothed
 from hjb.reference.grid import Box, Grid
+from hjb.reference.interpolation import interpolate
 from hjb.reference.survey import Survey
 from hjb.reference.table import Table
+from hjb.reference.terminal import final_cost
 
 FLOOR = 1e-280
 """Linear schemes hold ψ above this, and trust no answer near it."""
@@ -32,8 +36,10 @@ class Scheme(ABC):
     """The errors of V and u* fall at least like refinement ** −order."""
     series: ClassVar[bool] = False
     """Whether the error is a power series in refinement ** −order, which extrapolation can remove."""
-    monotone: ClassVar[bool] = False
+    monotone = False
     """Whether its weights are positive, so that an unresolved corner cannot disturb the rest of the grid."""
+    logarithmic: ClassVar[bool] = False
+    """Whether it works on V, which no tail can underflow, and not on ψ."""
 
     @property
     def label(self) -> str:
@@ -41,6 +47,47 @@ class Scheme(ABC):
 
     def spacing(self, box: Box, refinement: float) -> np.ndarray:
         return box.size / ((48, 24, 14)[self.block.dim - 1] * refinement)
+
+    @property
+    def integrates_end(self) -> bool:
+        """Whether it takes e^{−g} by its integrals over cells, and not by its values at the nodes."""
+        return self.accuracy is not None and not self.logarithmic
+
+    @property
+    def erratic(self) -> bool:
+        """Whether its error depends on where a fault falls between the nodes."""
+        return self.survey.dynamics.rough or (self.survey.end.rough and not self.integrates_end)
+
+    @property
+    def widest(self) -> np.ndarray:
+        """The largest spacing (k,) at which no feature of the coefficients is lost between the nodes."""
+        return np.minimum(self.survey.dynamics.spacing, np.inf if self.integrates_end else self.survey.end.spacing)
+
+    def sees_end(self, grid: Grid) -> bool:
+        """Whether the nodes tell what g is where likely paths end."""
+        if self.integrates_end:
+            return True
+        ends, cost = self.survey.paths[-1], final_cost(self.block, grid.box.chart, grid.nodes)
+        misfit = interpolate(cost.reshape(grid.shape), grid.locate(ends)) - self.block.terminal_cost(ends)
+        return bool(np.abs(misfit).mean() < 0.1 + 1e-9 * np.abs(cost).max())
+
+    def sampled(self, field: Field, grid: Grid) -> np.ndarray:
+        """`field` at the nodes (n, c), smoothed at its faults."""
+        return smoothed(field, grid, (300 if self.block.timed else 400_000) * self.block.dim**2)
+
+    def dynamics(self, grid: Grid, t: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Drift (n, k), covariance (n or 1, k, k) and running cost (n,) in the chart, at the nodes."""
+        dynamics = partial(grid.box.chart.dynamics, self.block, t=t)
+        drift, covariance, cost = dynamics(grid.nodes)
+        if self.survey.dynamics.rough:
+            both = self.sampled(lambda z: np.column_stack(dynamics(z)[::2]), grid)
+            drift, cost = both[:, :-1], both[:, -1]
+        return drift, covariance, cost
+
+    @property
+    def setup(self) -> float:
+        """Nominal seconds for each run, whatever its grid."""
+        return 3e-4 + (0.02 * (self.survey.dynamics.rough + (self.accuracy is not None))) * self.block.dim**2
 
     @abstractmethod
     def work(self, grid: Grid, refinement: float) -> float:

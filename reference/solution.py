@@ -15,7 +15,7 @@ from hjb.errors import InputError
 from hjb.problem import Problem
 from hjb.reference import export
 from hjb.reference.errors import OutsideWarning
-from hjb.reference.part import Part
+from hjb.reference.part import Part, typical
 
 Outside = Literal["nan", "nearest"]
 
@@ -119,19 +119,22 @@ class Solution:
             total += piece.copies * math.sqrt(np.mean(np.square(errors)))
         return total
 
+    def states_at(self, t: float, count: int = 128) -> np.ndarray:
+        """States (count, dim) that are typical of optimal paths near time t. They are for looking, not estimating."""
+        share = self._arguments(self.problem.start, t)[1] / self.problem.horizon
+        return self._states(np.full(count, share))
+
     @cached_property
     def extent(self) -> np.ndarray:
         """Corners (2, dim) of a box around the states where optimal paths go."""
-        dual = np.hstack([piece.dual for piece in self.pieces])
-        random, visited = np.random.default_rng(0), []
-        for piece in self.pieces:
-            paths = piece.part.paths
-            when = np.linspace(0, len(paths) - 1, 2048).round().astype(int)[:, None]
-            which = random.integers(paths.shape[1], size=(len(when), piece.copies))
-            visited.append(paths[when, which].reshape(len(when), -1))
-        y = np.linalg.solve(dual.T, np.hstack(visited).T)
-        corners, size = np.array([y.min(1), y.max(1)]), np.ptp(y, axis=1)
-        return self.problem.start + corners + np.where(size > 0, 0.1 * size, 1) * [[-1], [1]]
+        x = self._states(np.linspace(0, 1, 2048))
+        size = np.ptp(x, axis=0)
+        return np.array([x.min(0), x.max(0)]) + np.where(size > 0, 0.1 * size, 1) * [[-1], [1]]
+
+    def _states(self, shares: np.ndarray) -> np.ndarray:
+        """One typical state for each share of the horizon."""
+        y = np.hstack([typical(piece.part, shares, piece.copies).reshape(len(shares), -1) for piece in self.pieces])
+        return self.problem.start + np.linalg.solve(np.hstack([piece.dual for piece in self.pieces]).T, y.T).T
 
     def _each(
         self, pick: Callable[[Part], Any], x: np.ndarray, t: float

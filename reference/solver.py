@@ -15,7 +15,7 @@ from hjb.reference.block import Block
 from hjb.reference.errors import AccuracyWarning, NoReference
 from hjb.reference.ladder import race
 from hjb.reference.methods import decorrelated, schemes
-from hjb.reference.part import Part
+from hjb.reference.part import Part, typical
 from hjb.reference.radial import Revolved, Symmetry, symmetry
 from hjb.reference.riccati import linear_quadratic
 from hjb.reference.separable import adds_up, representatives, split
@@ -119,16 +119,13 @@ class _Job:
         self.aim = self.tol or TOLERANCES[largest]
         share = self.aim / max(1, sum(model in shapes for model in models))
         pieces, visited = [], np.zeros((256, whole.dim))
-        random = np.random.default_rng(0)
         for model, part in exact.items():
             copies = [block for block, its in zip(blocks, models, strict=True) if its is model]
             part = part or self._on_grid(model, shapes[model], copies, 0.99 * share)
             pieces.append(Piece(part, np.hstack([block.dual for block in copies]), len(copies)))
-            when = np.linspace(0, len(part.paths) - 1, len(visited)).round().astype(int)
-            for block in copies:
-                visited += (
-                    part.paths[when, random.integers(part.paths.shape[1], size=len(when))] @ block.basis.T
-                )
+            if len(blocks) > 1:
+                states = typical(part, np.linspace(0, 1, len(visited)), len(copies))
+                visited += states.reshape(len(visited), -1) @ np.hstack([block.basis for block in copies]).T
         return tuple(pieces) if len(blocks) == 1 or adds_up(whole, blocks, models, visited) else ()
 
     def _symmetry(self, block: Block) -> Symmetry | None:

@@ -11,8 +11,10 @@ import numpy as np
 from hjb.errors import SolveError
 from hjb.reference.block import Block
 from hjb.reference.errors import infinite_z
-from hjb.reference.grid import Box, Chart
+from hjb.reference.faults import Texture, dynamics_texture, texture
+from hjb.reference.grid import Box, Chart, lattice
 from hjb.reference.scouts import ESCAPED, Scouts, Stepper, bursts
+from hjb.reference.terminal import final_cost
 
 LIKELY = 15.0
 """Paths within this action of the best are too common to ignore."""
@@ -20,15 +22,21 @@ LIKELY = 15.0
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """A first `box`, near-optimal `paths` (times, n, k), and the largest `stiffness` and |u| along them."""
+    """A first `box`, near-optimal `paths` (times, n, k), and the largest `stiffness` and |u| along them.
+
+    `effort` is the best path's ½∫|u|²dt. `dynamics` is the texture of b, σ and f in the box, and `end` that of g.
+    """
 
     box: Box
     paths: np.ndarray
     stiffness: float
     control: float
+    effort: float
+    dynamics: Texture
+    end: Texture
 
 
-def survey(block: Block, chart: Chart, steps: int | None, tol: float) -> Survey:
+def survey(block: Block, chart: Chart, steps: int | None, tol: float, region: np.ndarray | None = None) -> Survey:
     """Survey the SDE, or its chain of `steps` steps, for a box that loses far less than `tol` of Z."""
     dim = block.dim
     depth = max(-math.log(min(tol, 0.01)) + 6, (50, 16, 0)[dim - 1])
@@ -52,7 +60,19 @@ def survey(block: Block, chart: Chart, steps: int | None, tol: float) -> Survey:
         rate = max(rate, block.stiffness(likely[n, :32], t).max())
     best = troop.pushes[:, 0]
     control = np.abs(best).max() * math.sqrt(len(best) / block.horizon)
-    return Survey(Box(chart, edges, 2 * speed + 8 * size / block.horizon), likely, rate, control)
+    box = Box(chart, edges, 2 * speed + 8 * size / block.horizon)
+    box = box if region is None else _covering(box, block, region)
+    end = texture(lambda z: final_cost(block, chart, z)[:, None], block, box)
+    return Survey(box, likely, rate, control, troop.effort[0], dynamics_texture(block.line, box), end)
+
+
+def _covering(box: Box, block: Block, region: np.ndarray) -> Box:
+    """A box that also holds `region` (2, k), with room for the paths from there."""
+    chart = box.chart
+    wanted = chart.inward(np.clip(region, 0.999 * chart.floor, 0.999 * chart.ceiling))
+    drift = chart.dynamics(block, lattice(list(np.linspace(*wanted, 7).T)), 0.0)[0]
+    edges = _union(box.edges, wanted + 0.4 * box.size * [[-1], [1]])
+    return Box(chart, edges, np.maximum(box.speed, 2 * np.abs(drift).max(0)))
 
 
 def _hull(chart: Chart, paths: np.ndarray) -> np.ndarray:
@@ -71,7 +91,9 @@ def _evolve(stepper: Stepper, depth: float) -> tuple[Scouts, np.ndarray, np.ndar
     """
     block, chart, legs = stepper.block, stepper.chart, stepper.legs
     random, dim, reach = np.random.default_rng(0), block.dim, math.sqrt(2 * depth)
-    count, goals = 128 * dim, _goals(block, chart)
+    count, goals = 128 * dim, _goals(block, chart, 128 * dim**2)
+    if not len(goals):  # g is finite on a small set at most
+        goals = _goals(block, chart, 65_536)
     norms = np.r_[0, reach * np.linspace(0.02, 0.999, count) ** 0.5, np.geomspace(reach, 1e6, count // 2)]
     troop = stepper.travel(bursts(random, legs, dim, np.r_[norms, np.zeros(len(goals))]), goals)
     idle, free = troop.action[0], _hull(chart, troop.paths[:, troop.effort <= depth])
@@ -94,7 +116,7 @@ def _evolve(stepper: Stepper, depth: float) -> tuple[Scouts, np.ndarray, np.ndar
         elif generation > 8:
             raise SolveError(
                 "Z is 0: no path was found on which the cost is finite. "
-                "Check that terminal_cost is finite somewhere that the noise can reach."
+                "Check that terminal_cost is finite somewhere that the noise can reach, on more than a sliver."
             )
         troop, best = troop.only(order[: count + 8 * dim]), least
         if calm >= dim:
@@ -122,9 +144,9 @@ def _offspring(random: np.random.Generator, parents: np.ndarray, count: int, rea
     return np.nan_to_num(pushes) + bursts(random, legs, dim, norms)
 
 
-def _goals(block: Block, chart: Chart) -> np.ndarray:
-    """End points worth a visit: in each shell around the start, where g is least. Each comes three times."""
-    shells, each = 32, 128 * block.dim**2
+def _goals(block: Block, chart: Chart, each: int) -> np.ndarray:
+    """End points worth a visit: in each shell around the start, the best of `each`. Each comes thrice."""
+    shells = 32
     radius = np.r_[np.linspace(0, 12, 13), np.geomspace(14, 1e4, 18), 1e5, 1e6]
     random = np.random.default_rng(1)
     direction = random.standard_normal((shells, each, block.dim))
@@ -168,8 +190,7 @@ def _name_nan(block: Block, path: np.ndarray) -> None:
         values = block.coefficients(y[None], t)[: 4 if n == len(path) - 1 else 3]
         for name, value in zip(names, values, strict=False):
             if np.isnan(value).any():
-                x = np.array2string(block.states(y[None])[0], precision=4, threshold=8)
                 raise SolveError(
-                    f"{name} is NaN at x = {x}, where paths go. "
+                    f"{name} is NaN at {block.describe(y)}, where paths go. "
                     "Define it there, for instance with maximum(x, 0) inside sqrt or log."
                 )

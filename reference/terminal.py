@@ -8,8 +8,8 @@ import numpy as np
 
 from hjb.kernels import kernel
 from hjb.reference.block import Block
-from hjb.reference.errors import Unresolved
-from hjb.reference.grid import Box, Chart, Grid, lattice
+from hjb.reference.errors import Unresolved, infinite_z
+from hjb.reference.grid import Chart, Grid, lattice
 from hjb.reference.interpolation import FAST
 
 
@@ -17,25 +17,6 @@ def final_cost(block: Block, chart: Chart, z: np.ndarray) -> np.ndarray:
     """g at z (n, k), and +inf where it is undefined. The survey has ruled that rare."""
     cost = block.terminal_cost(chart.outward(z))
     return np.where(cost > -np.inf, cost, np.inf)
-
-
-def is_rough(block: Block, box: Box) -> bool:
-    """Whether g has a jump, a kink, an infinity or a feature too narrow for a coarse grid to notice."""
-    count = (4096, 256, 48)[block.dim - 1]
-    axes = [np.linspace(low, high, count + 1) for low, high in box.edges.T]
-    cost = final_cost(block, box.chart, lattice(axes)).reshape([count + 1] * block.dim)
-    if not np.isfinite(cost).all():
-        return True
-    rounding = 1e4 * block.precision * (1 + np.abs(cost).max())
-    for axis in range(block.dim):
-        lines = np.moveaxis(cost, axis, 0)
-        fine, half, coarse = (
-            np.abs(np.diff(lines[::stride], 6, axis=0)).max() for stride in (1, 2, count // 48)
-        )
-        # A smooth function's sixth difference falls 64-fold when the spacing halves. At a kink it halves.
-        if fine > max(rounding, half / 12) or (count > 48 and (half > 1e-3 + coarse / 100 or coarse > 50)):
-            return True
-    return False
 
 
 def _lobatto(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -84,8 +65,14 @@ def masses(block: Block, grid: Grid, accuracy: float) -> Iterator[tuple[np.ndarr
             halves[:, axis] = log_sum(np.hstack(sides))
         mass = np.maximum(mass, np.maximum(whole, halves.max(1)))
         gap = np.nan_to_num(np.abs(np.exp(halves - mass[:, None]) - np.exp(whole - mass)[:, None]))
-        gap *= size > 1e-12 * grid.spacing
-        split = gap.max(1) > accuracy + 8 * block.precision * np.abs(mass)
+        blur = grid.box.chart.blur(block, corner) / grid.spacing
+        tolerance = accuracy + 8 * block.precision * np.abs(mass) + 100 * blur.max(1)
+        divisible = size > (1e-12 + 8 * blur) * grid.spacing
+        if (spike := (~divisible).any(1) & (gap.max(1) > 1e-3 + tolerance)).any():
+            x = block.describe(grid.box.chart.outward(corner[spike])[0])
+            raise infinite_z(f"exp(−terminal_cost) has a pole at {x} that cannot be integrated")
+        gap *= divisible
+        split = gap.max(1) > tolerance
         keep = (terms > -np.inf) & ~split[:, None]
         if keep.any():
             yield points[keep], terms[keep]

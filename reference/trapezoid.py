@@ -18,9 +18,13 @@ NEGLIGIBLE = 34.0
 
 class Trapezoid(Quadrature):
     name = "quadrature"
-    monotone = True
+    monotone = logarithmic = True
     order = math.inf
     """Faster than any power, once the spacing is below the width of a step."""
+
+    @property
+    def integrates_end(self) -> bool:
+        return self.accuracy is not None
 
     @cached_property
     def _step_width(self) -> float:
@@ -37,7 +41,7 @@ class Trapezoid(Quadrature):
     def work(self, grid: Grid, refinement: float) -> float:
         assert self.steps is not None
         band = min(grid.size, 20 * self._step_width / grid.spacing.item())
-        return self.steps * (5e-5 + 1e-8 * band * grid.size)
+        return self.steps * (7e-5 + 1e-8 * (band + 10 + self.survey.effort**0.4) * grid.size)
 
     def sweep(self, grid: Grid, steps: int, refinement: float) -> Iterator[Step]:
         chart = grid.box.chart
@@ -65,41 +69,50 @@ class Trapezoid(Quadrature):
 
 def average(nodes: np.ndarray, terms: np.ndarray, mean: np.ndarray, width: np.ndarray) -> np.ndarray:
     """W = −log Σⱼ exp(termsⱼ) N(nodesⱼ; mean, width²) and ∂W/∂mean, as (n, 2)."""
-    bounds = np.array([np.maximum.accumulate(terms), np.maximum.accumulate(terms[::-1])[::-1]])
-    first, result = np.searchsorted(nodes, mean), np.empty((len(mean), 2))
+    level = np.r_[terms, np.full(2 ** math.ceil(math.log2(len(terms) + 1)) - len(terms), -np.inf)]
+    levels = [level]
+    while len(level) > 1:
+        levels.append(level := np.maximum(level[::2], level[1::2]))
+    tree, result = np.concatenate([level, *levels[::-1]]), np.empty((len(mean), 2))
     threads.parallel_map(
-        lambda part: _average(nodes, terms, bounds, first[part], mean[part], width[part], result[part]),
-        shares(len(mean), 300),
+        lambda part: _average(nodes, tree, mean[part], width[part], result[part]), shares(len(mean), 300)
     )
     return result
 
 
 @kernel(fastmath={"contract", "arcp"})
-def _average(
-    nodes: np.ndarray,
-    terms: np.ndarray,
-    bounds: np.ndarray,
-    first: np.ndarray,
-    mean: np.ndarray,
-    width: np.ndarray,
-    result: np.ndarray,
-) -> None:
-    """Walks out from the mean until even the largest term beyond, in `bounds`, would be negligible."""
+def _average(nodes: np.ndarray, tree: np.ndarray, mean: np.ndarray, width: np.ndarray, result: np.ndarray) -> None:
+    """No fixed band is wide enough for every tail, so this searches all nodes, by branch and bound.
+
+    `tree` is a binary heap of maxima whose leaves are the terms. A branch is skipped if even its largest term,
+    at its nearest node, would be negligible.
+    """
+    leaves, last, peak = len(tree) // 2, len(nodes) - 1, 0
     for i in range(len(mean)):
-        top, total, moment = -1e300, 0.0, 0.0
-        for side in range(2):
-            j = first[i] + side - 1
-            while 0 <= j < len(nodes):
-                z = (nodes[j] - mean[i]) / width[i]
-                if not bounds[side, j] - z * z / 2 > top - NEGLIGIBLE:
-                    break
-                term = terms[j] - z * z / 2
-                if term > top:
-                    shrink = math.exp(top - term) if term < top + NEGLIGIBLE else 0.0
-                    top, total, moment = term, total * shrink + 1, moment * shrink + z
-                elif term > top - NEGLIGIBLE:
-                    weight = math.exp(term - top)
-                    total, moment = total + weight, moment + weight * z
-                j += 2 * side - 1
+        z = (nodes[peak] - mean[i]) / width[i]
+        top, total, moment = max(tree[leaves + peak] - z * z / 2, -1e300), 0.0, 0.0
+        branch, span = 1, leaves
+        while True:
+            first = branch * span - leaves
+            end = min(first + span - 1, last)
+            z = max(nodes[min(first, last)] - mean[i], mean[i] - nodes[end], 0.0) / width[i]
+            if tree[branch] - z * z / 2 > top - NEGLIGIBLE:
+                if span > 16:
+                    branch, span = 2 * branch, span // 2
+                    continue
+                for j in range(first, end + 1):
+                    z = (nodes[j] - mean[i]) / width[i]
+                    term = tree[leaves + j] - z * z / 2
+                    if term > top:
+                        shrink = math.exp(top - term) if term < top + NEGLIGIBLE else 0.0
+                        top, peak, total, moment = term, j, total * shrink + 1, moment * shrink + z
+                    elif term > top - NEGLIGIBLE:
+                        weight = math.exp(term - top)
+                        total, moment = total + weight, moment + weight * z
+            while branch % 2:
+                branch, span = branch // 2, span * 2
+            if not branch:
+                break
+            branch += 1
         result[i, 0] = -top - np.log(total / (width[i] * math.sqrt(2 * math.pi)))
         result[i, 1] = -moment / (total * width[i])
