@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,9 @@ def gauss_hermite(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 class Quadrature(Scheme):
     """A scheme for the chain. Subclasses supply the backward sweep."""
+
+    monotone: ClassVar[bool] = False
+    """Whether its weights are positive, so that an unresolved corner cannot disturb the rest of the grid."""
 
     @abstractmethod
     def sweep(self, grid: Grid, steps: int, refinement: float) -> Iterator[Step]:
@@ -114,10 +117,6 @@ class Extrapolated(Scheme):
         assert self.kind is not None
         first = 8 * max(4, math.ceil(self.block.horizon * self.survey.stiffness / 8))
         return self.kind(self.block, self.survey, round(first * refinement), self.accuracy)
-
-    @property
-    def monotone(self) -> bool:  # type: ignore[override]
-        return self._chain(1).monotone
 
     @property
     def integrates_end(self) -> bool:

@@ -26,7 +26,6 @@ class CrankNicolson(Scheme):
     name = "finite differences, linear"
     order = 2
     series = True
-    monotone = True
 
     @cached_property
     def _steps(self) -> int:

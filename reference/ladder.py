@@ -27,6 +27,7 @@ PATIENCE = 2.0
 MOST_NODES = 4_000_000
 """With its working arrays and tables, a grid of this size stays under 2 GB."""
 MOST_GROWTHS = 8
+SETUP = 1e-3
 
 log = logging.getLogger("hjb")
 
@@ -72,7 +73,7 @@ class Ladder:
     @property
     def next_work(self) -> float:
         refined = self._refinement
-        return self.scheme.work(self._grid(refined), refined) if self.next_size <= MOST_NODES else math.inf
+        return self.scheme.cost(self._grid(refined), refined) if self.next_size <= MOST_NODES else math.inf
 
     @property
     def nodes_needed(self) -> float:
@@ -84,7 +85,7 @@ class Ladder:
 
     def _run(self, refined: float, box: Box | None = None, like: Table | None = None) -> Table:
         grid = self._grid(refined, box)
-        work = self.scheme.work(grid, refined)
+        work = self.scheme.cost(grid, refined)
         if grid.size > MOST_NODES or work > WORK or not (box or self.scheme.sees_end(grid)):
             raise Unresolved
         with self._lock:
@@ -96,7 +97,7 @@ class Ladder:
 
     def climb(self) -> None:
         refined = self._refinement
-        self.level, self.spent = self.level + 1, self.spent + self.scheme.setup
+        self.level, self.spent = self.level + 1, self.spent + SETUP
         try:
             self.rungs = [*self.rungs, (refined, self._run(refined))][-(WINDOWS[-1] + 3) :]
         except Unresolved:
@@ -124,11 +125,11 @@ class Ladder:
         block = self.scheme.block
         offset = np.max(np.abs(block.problem.start @ block.dual) / block.scale)
         inherited = block.precision * (4 + offset) * (1 + abs(found.log_z))
-        return 4000 * EPSILON * np.abs(found.weights).sum() + inherited + 2 * (self.scheme.accuracy or 0)
+        integration = (self.scheme.accuracy or 0) * (4, 0.5, 0.1)[block.dim - 1]
+        return 4000 * EPSILON * np.abs(found.weights).sum() + inherited + integration
 
     def _test_box(self, found: Estimate) -> None:
         """Measure the walls on the coarsest grid that can tell. If they matter, begin again on a larger box."""
-        monotone = self.scheme.monotone
         recent = self.rungs[-2 if self.scheme.block.dim == 1 else -3 :]
         for refined, table in recent if found.error < self.tol else recent[:-1]:
             noise = 0 if self.scheme.series else abs(table.log_z - found.log_z)
@@ -144,7 +145,7 @@ class Ladder:
             return
         log.debug("a larger box than %s changes log Z by %.1e", self.box.edges.tolist(), change)
         # A scheme's own noise can pass for an effect of the walls, but does not recur on a finer grid.
-        if monotone or abs(change) > 10 * (noise + found.error) or (before and 0.4 < change / before.change < 2.5):
+        if abs(change) > 10 * (noise + found.error) or (before and 0.4 < change / before.change < 2.5):
             self.growths += 1
             if self.growths > MOST_GROWTHS and change > 0.01:
                 raise infinite_z("it keeps growing with the box on which it is computed")

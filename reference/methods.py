@@ -31,7 +31,7 @@ def schemes(
     if isinstance(block, Ray):
         found = replace(found, box=block.centred(found.box))
     rough = found.end.rough or np.isfinite(found.end.spacing).any()
-    accuracy = (min(tol / 100, 1e-11), tol / 30, tol / 10)[block.dim - 1] if rough else None
+    accuracy = (min(tol / 100, 1e-11), tol / 6, tol / 2)[block.dim - 1] if rough else None
     differences: list[type[Scheme]] = [CrankNicolson if block.dim == 1 else Linear, Nonlinear]
     if block.dim > 1 and block.uncorrelated and block.noisy.all():
         differences.insert(0, Alternating)

@@ -36,8 +36,6 @@ class Scheme(ABC):
     """The errors of V and u* fall at least like refinement ** −order."""
     series: ClassVar[bool] = False
     """Whether the error is a power series in refinement ** −order, which extrapolation can remove."""
-    monotone = False
-    """Whether its weights are positive, so that an unresolved corner cannot disturb the rest of the grid."""
     logarithmic: ClassVar[bool] = False
     """Whether it works on V, which no tail can underflow, and not on ψ."""
 
@@ -84,10 +82,11 @@ class Scheme(ABC):
             drift, cost = both[:, :-1], both[:, -1]
         return drift, covariance, cost
 
-    @property
-    def setup(self) -> float:
-        """Nominal seconds for each run, whatever its grid."""
-        return 3e-4 + (0.02 * (self.survey.dynamics.rough + (self.accuracy is not None))) * self.block.dim**2
+    def cost(self, grid: Grid, refinement: float) -> float:
+        """`work`, and that of integrating over faults before it."""
+        dim = self.block.dim
+        along = (0.03, 2e-3, 4e-4)[dim - 1] * grid.size ** (1 - 1 / dim) + 1e-6 * dim**2 * grid.size
+        return self.work(grid, refinement) + along * (self.integrates_end + self.survey.dynamics.rough)
 
     @abstractmethod
     def work(self, grid: Grid, refinement: float) -> float:

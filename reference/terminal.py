@@ -3,6 +3,8 @@ so e^{−g} is integrated instead, on cells that are split at the fault."""
 
 import math
 from collections.abc import Iterator
+from functools import cache, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,11 +21,16 @@ def final_cost(block: Block, chart: Chart, z: np.ndarray) -> np.ndarray:
     return np.where(cost > -np.inf, cost, np.inf)
 
 
-def _lobatto(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights on [0, 1]. The ends are nodes, so that no jump can hide beside one."""
+@cache
+def _lobatto(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Nodes and weights on [0, 1], and weights that give 0 on the polynomials that the nodes overdetermine.
+
+    The ends are nodes, so that no jump can hide beside one. A jump of 1 gives about the rule's error on it.
+    """
     legendre = np.polynomial.Legendre.basis(count - 1)
     nodes = np.r_[-1, legendre.deriv().roots(), 1]
-    return (nodes + 1) / 2, 1 / (count * (count - 1) * legendre(nodes) ** 2)
+    weights = 1 / (count * (count - 1) * legendre(nodes) ** 2)
+    return (nodes + 1) / 2, weights, 2.5 * weights * legendre(nodes)
 
 
 def log_sum(terms: np.ndarray) -> np.ndarray:
@@ -32,54 +39,82 @@ def log_sum(terms: np.ndarray) -> np.ndarray:
     return top + np.log(np.exp(terms - top[..., None]).sum(-1))
 
 
-def masses(block: Block, grid: Grid, accuracy: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Batches of points z (n, k) and log weights (n,) of a quadrature rule for the measure e^{−g} dz.
+class Masses(NamedTuple):
+    """Product rules on n cells: `points` (k, p, n) along each axis, and `log_weights` (p, …, p, n)."""
 
-    A cell is halved along its worst axis until that changes its grid cell's mass by less than `accuracy`.
+    points: np.ndarray
+    log_weights: np.ndarray
+
+
+def _costs(block: Block, chart: Chart, points: np.ndarray) -> np.ndarray:
+    """g (p, …, p, n) on the products of `points` (k, p, n)."""
+    dim, count, cells = points.shape
+    z = np.empty((dim, *[count] * dim, cells))
+    for axis in range(dim):
+        np.moveaxis(z[axis], axis, -2)[:] = points[axis]
+    return final_cost(block, chart, z.reshape(dim, -1).T).reshape(z.shape[1:])
+
+
+def _doubts(cost: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Errors (k, n) of the rule along each axis, for g and for e^{−g} in some unit, both (p, …, p, n)."""
+    _, weights, null = _lobatto(len(cost))
+    cost, found = np.minimum(cost, 1e100), []
+    for axis in range(cost.ndim - 1):
+        lines = np.moveaxis(cost, axis, 0)
+        fault = np.abs(np.einsum("p,p...->...", null, lines - lines[0]))
+        steep = (np.minimum(np.ptp(lines, axis=0), 30) / (3 * len(cost) - 2)) ** (2 * len(cost) - 2)
+        doubt = share.max(axis) * np.minimum(fault + steep, 0.2)
+        while doubt.ndim > 1:
+            doubt = np.einsum("p,p...->...", weights, doubt)
+        found.append(doubt)
+    return np.array(found)
+
+
+def masses(block: Block, grid: Grid, accuracy: float) -> Iterator[Masses]:
+    """Batches of a quadrature rule for the measure e^{−g} dz.
+
+    A cell is halved along its worst axis until it errs by less than `accuracy` of its grid cell's mass.
     """
-    dim = block.dim
-    nodes, weights = _lobatto((7, 4, 3)[dim - 1])
-    offsets, log_weights = lattice([nodes] * dim), np.log(lattice([weights] * dim)).sum(1)
-
-    def rule(corner: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points = corner[:, None] + size[:, None] * offsets
-        cost = final_cost(block, grid.box.chart, points.reshape(-1, dim)).reshape(len(corner), -1)
-        return points, np.log(size).sum(1)[:, None] + log_weights - cost
-
+    dim, chart, random = block.dim, grid.box.chart, np.random.default_rng(0)
+    nodes, weights, _ = _lobatto((7, 5, 4)[dim - 1])
+    product = reduce(np.multiply.outer, [weights] * dim)[..., None]
     # In one dimension, smaller first cells cost little and find narrower spikes.
     parts = math.ceil(1024 / grid.size) if dim == 1 else 1
     roots = lattice([np.linspace(z[0], z[-1], parts * (len(z) - 1), endpoint=False) for z in grid.axes])
-    pending = [(roots, np.tile(grid.spacing / parts, (len(roots), 1)), np.full(len(roots), -np.inf))]
-    allowance = 4 * len(roots) + 2_000_000
+    pending = [(roots, np.tile(grid.spacing / parts, (len(roots), 1)), np.full(len(roots), -1e300))]
+    allowance = 4 * len(roots) + 50_000_000 // product.size
     while pending:
         corner, size, mass = pending.pop()
-        if len(corner) > 8192:
+        if len(corner) * product.size > 60_000:
             pending += zip(*(np.array_split(each, 2) for each in (corner, size, mass)), strict=True)
             continue
         if (allowance := allowance - len(corner)) < 0:
             raise Unresolved
-        points, terms = rule(corner, size)
-        whole, halves = log_sum(terms), np.empty(corner.shape)
-        for axis, cut in enumerate(np.eye(dim) / 2):
-            sides = [rule(corner + side * cut * size, size - cut * size)[1] for side in (0, 1)]
-            halves[:, axis] = log_sum(np.hstack(sides))
-        mass = np.maximum(mass, np.maximum(whole, halves.max(1)))
-        gap = np.nan_to_num(np.abs(np.exp(halves - mass[:, None]) - np.exp(whole - mass)[:, None]))
-        blur = grid.box.chart.blur(block, corner) / grid.spacing
-        tolerance = accuracy + 8 * block.precision * np.abs(mass) + 100 * blur.max(1)
+        points = corner.T[:, None] + size.T[:, None] * nodes[:, None]
+        cost, volume = _costs(block, chart, points), np.log(size).sum(1)
+        peak = np.maximum(volume - cost.reshape(-1, len(corner)).min(0), -1e300)
+        share = np.exp(volume - peak - cost)
+        mass = np.maximum(mass, peak + np.log((share * product).reshape(-1, len(corner)).sum(0)))
+        own = _doubts(cost, share).T
+        doubt, blur = own * np.exp(peak - mass)[:, None], chart.blur(block, corner) / grid.spacing
+        tolerance = accuracy + 30 * block.precision * np.abs(np.maximum(peak, -1e15)) + 100 * blur.max(1)
         divisible = size > (1e-12 + 8 * blur) * grid.spacing
-        if (spike := (~divisible).any(1) & (gap.max(1) > 1e-3 + tolerance)).any():
-            x = block.describe(grid.box.chart.outward(corner[spike])[0])
-            raise infinite_z(f"exp(−terminal_cost) has a pole at {x} that cannot be integrated")
-        gap *= divisible
-        split = gap.max(1) > tolerance
-        keep = (terms > -np.inf) & ~split[:, None]
-        if keep.any():
-            yield points[keep], terms[keep]
+        if (pole := (~divisible & (doubt > 1e-3 + tolerance[:, None])).any(1)).any():
+            where = block.describe(chart.outward(corner[pole])[0])
+            raise infinite_z(f"exp(−terminal_cost) has a pole at {where} that cannot be integrated")
+        doubt *= divisible
+        split, cut = doubt.max(1) > tolerance, own.max(1) > 0.01
+        if (keep := ~split & ~cut & (peak > -1e300)).any():
+            yield Masses(points[..., keep], np.log(product) + (volume - cost)[..., keep])
+        if (keep := ~split & cut).any():
+            # The errors of the many small cells along a jump would add up. At shifted points, they cancel.
+            shifted = (np.arange(len(nodes))[:, None] + random.random((dim, 1, keep.sum()))) / len(nodes)
+            points = corner[keep].T[:, None] + size[keep].T[:, None] * shifted
+            yield Masses(points, volume[keep] - math.log(product.size) - _costs(block, chart, points))
         if split.any():
             corner, size, mass = corner[split], size[split], mass[split]
-            cut = size * np.eye(dim)[gap[split].argmax(1)] / 2
-            pending.append((np.r_[corner, corner + cut], np.r_[size - cut, size - cut], np.r_[mass, mass]))
+            half = size * np.eye(dim)[doubt[split].argmax(1)] / 2
+            pending.append((np.r_[corner, corner + half], np.r_[size - half, size - half], np.r_[mass, mass]))
 
 
 def final_density(
@@ -93,14 +128,14 @@ def final_density(
     if accuracy is None:
         cost = final_cost(block, grid.box.chart, grid.nodes).reshape(grid.shape)
         return np.exp(cost.min() - cost), float(cost.min())
-    density, top = np.zeros(grid.shape), -np.inf
+    density, top = np.zeros(grid.shape), -1e300
     for points, terms in masses(block, grid, accuracy):
-        density *= np.exp(min(top - terms.max(), 0))
-        top = max(top, terms.max())
-        _spread(
-            points / grid.spacing + grid.start, np.exp(terms - top), np.array(grid.shape), density.ravel()
-        )
-    if top == -np.inf:
+        if terms.max() > top + 1:
+            density, top = density * np.exp(top - terms.max()), terms.max()
+        index = np.ascontiguousarray(points.transpose(2, 0, 1) / grid.spacing[:, None] + np.c_[list(grid.start)])
+        mass = np.ascontiguousarray(np.exp(terms - top).reshape(-1, len(index)).T)
+        _spread(index, mass, np.array(grid.shape), density.ravel())
+    if top == -1e300:
         raise Unresolved
     for axis in range(block.dim if sharp else 0):
         lines = np.moveaxis(density, axis, 0)
@@ -110,21 +145,33 @@ def final_density(
 
 @kernel(fastmath=FAST)
 def _spread(index: np.ndarray, mass: np.ndarray, shape: np.ndarray, density: np.ndarray) -> None:
-    """Add each mass to the flat grid `density`, by quintic B-splines around its fractional index."""
-    dim = len(shape)
-    weights, nodes = np.ones((3, 6)), np.zeros((3, 6), np.int64)
-    for point in range(len(mass)):
+    """Add masses (n, pᵏ) to the flat grid `density`, by quintic B-splines around their indices (n, k, p)."""
+    cells, dim, count = index.shape
+    splines, nodes = np.ones((3, count, 6)), np.zeros((3, 6), np.int64)
+    row, plane = np.empty(6), np.empty((6, 6))
+    for cell in range(cells):
         stride = 1
         for axis in range(dim - 1, -1, -1):
+            slot, first = axis + 3 - dim, int((index[cell, axis, 0] + index[cell, axis, count - 1]) / 2) - 2
             for j in range(6):
-                node = int(index[point, axis]) - 2 + j
-                r = abs(index[point, axis] - node)
-                spline = max(3 - r, 0.0) ** 5 - 6 * max(2 - r, 0.0) ** 5 + 15 * max(1 - r, 0.0) ** 5
-                weights[axis, j] = spline / 120
-                nodes[axis, j] = stride * min(max(node, 0), shape[axis] - 1)
+                nodes[slot, j] = stride * min(max(first + j, 0), shape[axis] - 1)
+                for p in range(count):
+                    r = abs(index[cell, axis, p] - first - j)
+                    spline = max(3 - r, 0.0) ** 5 - 6 * max(2 - r, 0.0) ** 5 + 15 * max(1 - r, 0.0) ** 5
+                    splines[slot, p, j] = spline / 120
             stride *= shape[axis]
-        for i in range(6):
-            for j in range(6 if dim > 1 else 1):
-                share = mass[point] * weights[0, i] * weights[1, j]
-                for k in range(6 if dim > 2 else 1):
-                    density[nodes[0, i] + nodes[1, j] + nodes[2, k]] += share * weights[2, k]
+        wide = 6 if dim > 1 else 1
+        for a in range(count if dim > 2 else 1):
+            plane.fill(0.0)
+            for b in range(count if dim > 1 else 1):
+                row.fill(0.0)
+                for c in range(count):
+                    for k in range(6):
+                        row[k] += mass[cell, (a * count + b) * count + c] * splines[2, c, k]
+                for j in range(wide):
+                    for k in range(6):
+                        plane[j, k] += splines[1, b, j] * row[k]
+            for i in range(6 if dim > 2 else 1):
+                for j in range(wide):
+                    for k in range(6):
+                        density[nodes[0, i] + nodes[1, j] + nodes[2, k]] += splines[0, a, i] * plane[j, k]

@@ -61,8 +61,9 @@ class Trapezoid(Quadrature):
     def rough_end(self, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         """Ascending states and log weights for the measure e^{−g} dy."""
         assert self.accuracy is not None
-        batches = [(np.zeros((1, 1)), np.full(1, -np.inf)), *masses(self.block, grid, self.accuracy)]
-        z, terms = (np.concatenate(column) for column in zip(*batches, strict=True))
+        batches = [(np.zeros(1), np.full(1, -np.inf)), *masses(self.block, grid, self.accuracy)]
+        z, terms = (np.concatenate([each.ravel() for each in column]) for column in zip(*batches, strict=True))
+        z = z[:, None]
         chart, order = grid.box.chart, np.argsort(z[:, 0])
         return chart.outward(z)[order, 0], (terms + np.log(chart.stretch(z)[:, 0]))[order]
 
