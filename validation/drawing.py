@@ -94,8 +94,8 @@ def _draw(axes: Axes, panel: Panel) -> None:
             axis.set_major_locator(MaxNLocator(5))
             continue
         axes.set(**{f"{name}scale": "log"})
-        narrow = high < 30 * low
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,), numticks=7))
+        narrow = high < 200 * low
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,), numticks=9))
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axis.set_minor_formatter(NullFormatter())
         axes.minorticks_off()

@@ -62,9 +62,11 @@ class Report:
             return f"The theory's checks fail ({', '.join(broken)}), so the reference or the code is at fault, and this report cannot judge the control."
         if failed := self._ids("fail"):
             return f"The control is not optimal: it fails {_listed(failed)}."
+        undecided = self._ids("inconclusive")
         if not self.has_reference:
-            return "This problem has no reference, so nothing here can prove the control right; no check shows it wrong."
-        if undecided := self._ids("inconclusive"):
+            rest = f"it leaves {_listed(undecided)} in doubt" if undecided else "no check shows it wrong"
+            return f"This problem has no reference, so nothing here can prove the control right; {rest}."
+        if undecided:
             return f"Nothing failed, but the evidence does not decide {_listed(undecided)}."
         error, baseline = self["control-error"].statistic, self.scores["u = 0"]["error"].value
         return (
@@ -134,28 +136,25 @@ class Report:
 
     def __str__(self) -> str:
         lines = [f"{'check':<32}{'verdict':<14}{'statistic':>10}  {'interval':<22}{'tolerance':>9}"]
-        for index, check in enumerate(self.checks):
-            if index and check.about_control != self.checks[index - 1].about_control:
-                lines.append("")
-            figures = check.note if len(check.note) < 60 else check.note.partition(". ")[0].partition(":")[0]
-            if check.interval is not None:
-                interval = "[{:.3g}, {:.3g}]".format(*check.interval)
-                figures = f"{check.statistic:>10.3g}  {interval:<22}{check.tolerance:>9.3g}"
-            lines.append(f"{check.id:<32}{check.verdict:<14}{figures}")
-        lines.append("")
-        lines += list(
-            dict.fromkeys(entry["reason"] for entry in self.references.values() if "reason" in entry)
-        )[:1]
+        for about_control in (True, False):
+            lines += [*(_row(check) for check in self.checks if check.about_control == about_control), ""]
+        lines += [entry["reason"] for entry in self.references.values() if "reason" in entry][:1]
         if not self.has_reference:
-            lines += [
-                check.note for check in self.checks if check.about_control and check.verdict != "skipped"
-            ]
+            lines += [self[name].note for name in self._ids("pass") if self[name].about_control]
         if (bias := self.time_step_bias) is not None:
             sde = Estimate.around(self.references["sde"]["log_z"], self.references["sde"]["error"])
             lines.append(
                 f"log Z = {sde}; the chain of {self.provenance['steps']} steps differs by {bias.value:+.3g}."
             )
         return "\n".join([*lines, f"{self.verdict.upper()}: {self.summary}", *self.diagnosis])
+
+
+def _row(check: Check) -> str:
+    figures = check.note.partition(". ")[0]
+    if check.interval is not None:
+        interval = "[{:.3g}, {:.3g}]".format(*check.interval)
+        figures = f"{check.statistic:>10.3g}  {interval:<22}{check.tolerance:>9.3g}"
+    return f"{check.id:<32}{check.verdict:<14}{figures}"
 
 
 def check_replaceable(folder: Folder) -> Path:

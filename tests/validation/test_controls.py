@@ -1,5 +1,6 @@
 """Good controls pass, in whatever form they come. Bad ones fail, with the reason."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -11,7 +12,7 @@ from hjb import neural, reference
 from hjb.validation.control import check_control
 from hjb.validation.control.candidate import as_candidate
 from hjb.validation.control.trial import Trial
-from hjb.validation.truth import Truth
+from hjb.validation.truth import Field, Truth
 
 truth_of = cache(lambda problem: Truth.of(problem, problem.steps))
 
@@ -199,3 +200,16 @@ def test_without_a_reference_a_second_run_shows_the_collapse(two_modes, one_mode
 def test_a_collapsed_second_run_is_not_held_against_the_control(two_modes, one_mode):
     verdicts, _ = examine(two_modes, optimum(two_modes), NO_TRUTH, another=run_with(optimum(one_mode)))
     assert verdicts["control-second-run"] == "inconclusive"
+
+
+def test_a_coarse_reference_exposes_a_bad_control_but_vouches_for_none(plane):
+    coarse = Truth("None applies.", Field(replace(truth_of(plane).chain.solution, error=0.2)))
+    assert examine(plane, "zero", coarse)[0]["control-error"] == "fail"
+    assert (
+        examine(plane, lambda x, t: 0.7 * optimum(plane)(x, t), coarse)[0]["control-error"] == "inconclusive"
+    )
+
+
+def test_with_the_sde_reference_alone_the_estimate_removes_the_time_step_bias(plane):
+    truth = Truth(truth_of(plane).sde, "None applies.")
+    assert set(examine(plane, truth.sde.solution, truth)[0].values()) == {"pass"}

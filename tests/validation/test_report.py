@@ -23,7 +23,9 @@ def test_every_check_passes_with_the_reference_control(name):
     assert {check.verdict for check in report.checks} == {"pass"}
 
 
-@pytest.mark.parametrize("name", ["hard-target", "state-noise", "far-away", "nothing-to-do", "functions"])
+@pytest.mark.parametrize(
+    "name", ["hard-target", "state-noise", "far-away", "nothing-to-do", "unstable", "functions"]
+)
 def test_awkward_problems_raise_no_false_alarm(name):
     validation.validate(problem_named(name), "reference").assert_passed()
 

@@ -39,7 +39,7 @@ def check_control(
     if field is None:
         samples["u"] = paths_of(candidate, "own paths")
         checks = check_unaided(trial, candidate, train_another)
-        diagnosis = [check.note for check in checks if check.verdict == "fail"]
+        diagnosis = [check.note for check in checks if check.verdict in ("fail", "inconclusive")]
         checks += [
             claim.skip(str(truth.chain)) for claim in (agreement.ERROR, agreement.COVERAGE, normaliser.LOG_Z)
         ]

@@ -26,6 +26,7 @@ COVERAGE = Claim(
 
 PATHS = 2048
 RARELY = math.log(1000)
+_UNRESOLVED = 0.05  # beside a jump in g, no grid resolves the last step or two
 _FLOOR = 1e-3  # an L² error this small changes a path's weight by 3%, however little there is to gain
 
 
@@ -55,14 +56,15 @@ def check_agreement(trial: Trial, candidate: Candidate, field: Field) -> Agreeme
 
     def judge(sample: Sample) -> list[Check]:
         evidence = f"chain of {trial.steps} steps, {len(sample['error']):,} paths of each control; {field}"
-        return [_error(trial, sample, field, evidence, faults), _coverage(sample, evidence)]
+        return [_error(trial, sample, evidence, faults), _coverage(sample, evidence)]
 
     (error, coverage), sample = settle(draw, judge, affordable(trial.problem, PATHS, trial.steps, 64))
     own = {name.removeprefix("own "): values for name, values in sample.items() if name.startswith("own ")}
+    error = _doubted(error, field, 1 - sample["covered"].mean())
     return Agreement(error, coverage, sample, None if faults else own)
 
 
-def _error(trial: Trial, sample: Sample, field: Field, evidence: str, faults: list[str]) -> Check:
+def _error(trial: Trial, sample: Sample, evidence: str, faults: list[str]) -> Check:
     along_optimal, along_own, baseline = (
         positive_mean(sample[name]) for name in ("error", "own error", "energy")
     )
@@ -81,11 +83,18 @@ def _error(trial: Trial, sample: Sample, field: Field, evidence: str, faults: li
         Series("on its own paths", trial.times, own[:, 0], "dashed", 2),
     ]
     panel = Panel("Error against time", "t", "E|u − u*|²", series, "y")
-    check = ERROR.judge(largest([along_optimal, along_own]), tolerance, evidence, [panel], " ".join(notes))
-    if (lost := 1 - sample["covered"].mean()) > 0.01 or field.solution.error > 0.05:
-        reason = f"The reference is too coarse to judge by: it errs by {field.solution.error:.2g} in log Z, and does not cover {lost:.0%} of its own paths."
-        return replace(check, verdict="inconclusive", note=f"{check.note} {reason}")
-    return check
+    return ERROR.judge(largest([along_optimal, along_own]), tolerance, evidence, [panel], " ".join(notes))
+
+
+def _doubted(check: Check, field: Field, lost: float) -> Check:
+    """A coarse reference can still expose a control that is far off, but can vouch for none."""
+    error = field.solution.error
+    if lost <= _UNRESOLVED and error <= 0.05:
+        return check
+    assert check.interval is not None and check.tolerance is not None
+    far_off = check.interval[0] > 5 * check.tolerance and lost < 0.5 and error < 1
+    reason = f"The reference is coarse: it errs by {error:.2g} in log Z, and does not resolve {lost:.0%} of its own states."
+    return replace(check, verdict="fail" if far_off else "inconclusive", note=f"{check.note} {reason}")
 
 
 def _coverage(sample: Sample, evidence: str) -> Check:

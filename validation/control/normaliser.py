@@ -44,7 +44,13 @@ class Sampler:
     def __call__(self, index: int) -> Sample:
         trial, seed = self.trial, Stream.of(self.trial.seed, self.purpose, index).key >> 1
         found = neural.estimate(
-            trial.problem, self.control, steps=trial.steps, paths=_PATHS, seed=seed, search=False
+            trial.problem,
+            self.control,
+            steps=trial.steps,
+            paths=_PATHS,
+            seed=seed,
+            search=False,
+            device="cpu",
         )
         return {"blocks": np.array([[found.log_z, found.relative_error]], float)}
 
@@ -70,8 +76,10 @@ def check_log_z(
     try:
         if field.solution.steps is None:
             return _in_continuous_time(trial, candidate, field)
-        sampler = Sampler(trial, candidate.for_sampling)
-        (check,), _ = settle(sampler, partial(_judge, trial, field), sampler.most if thorough else 1)
+        sampler, precise = Sampler(trial, candidate.for_sampling), field.solution.error < TOLERANCE
+        (check,), _ = settle(
+            sampler, partial(_judge, trial, field), sampler.most if thorough and precise else 1
+        )
     except SolveError as fault:
         return LOG_Z.undecided(str(fault))
     if check.verdict == "pass" or trial.spread is not None:
@@ -116,7 +124,7 @@ def running_panel(blocks: dict[str, np.ndarray], centre: float) -> Panel:
 def _in_continuous_time(trial: Trial, candidate: Candidate, field: Field) -> Check:
     """Without the chain's truth, the estimate must remove the time step's bias by itself."""
     found, truth = (
-        neural.estimate(trial.problem, candidate.for_sampling, seed=trial.seed, search=False),
+        neural.estimate(trial.problem, candidate.for_sampling, seed=trial.seed, search=False, device="cpu"),
         field.solution,
     )
     reach = max(abs(end - found.log_z) for end in found.interval) * Z / 1.96  # from a 95% interval

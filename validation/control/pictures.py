@@ -21,13 +21,15 @@ def pictures(trial: Trial, control: Control, field: Field | None, samples: dict[
     guide = samples.get("u*") or samples["u"]
     coordinates = _telling_coordinates(trial, samples["u = 0"], guide)
     panels = [_paths(trial, samples, coordinates[0])]
+    marginals = [_marginal(samples, index) for index in coordinates]
     if trial.problem.dim == 2:
-        panels += [_plane(samples), *_maps(trial, control, field, guide)]
-    elif trial.problem.dim == 1:
+        first, *others = marginals  # in rows of three, each component's maps then stand side by side
+        return [*panels, _plane(samples), first, *_maps(trial, control, field, guide), *others]
+    if trial.problem.dim == 1:
         panels += [_slice(trial, control, field, guide, 0, share) for share in (0.1, 0.5, 0.8, 0.97)]
     else:
         panels += [_slice(trial, control, field, guide, index, 0.75) for index in coordinates]
-    return panels + [_marginal(samples, index) for index in coordinates]
+    return panels + marginals
 
 
 def _telling_coordinates(trial: Trial, free: Sample, guide: Sample) -> list[int]:

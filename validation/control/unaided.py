@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -35,7 +34,7 @@ SECOND_RUN = Claim(
 )
 
 _PATHS = 1024
-_WEIGHTS = 1 << 16
+_WEIGHTS = 1 << 14
 _FINER = 4
 
 
@@ -77,11 +76,13 @@ def _gap(trial: Trial, sample: Sample) -> list[Check]:
         low = max(low, bulk[1].low + math.log(0.07) - max(0.0, bulk[0].high - bulk[1].low))
     value = max(0.0, fine.value - fall / (_FINER - 1))
     found = Estimate(value, max(0.0, min(low, value)), max(value, fine.value) + fine.error)
-    cost = mean(-log_weight[:, 0])
-    note = (
-        f"At {trial.steps} steps, J(u) = {cost} is an upper bound on V, importance sampling puts V at "
-        f"{-log_z[0]:.6g}, and the gap is {coarse}."
-    )
+    weights = mean(np.exp(log_weight[:, 0] - log_z[0]))
+    estimate = "cannot tell V with these weights"
+    if weights.error < 0.5:
+        estimate = f"puts V at {Estimate.around(-log_z[0], -math.log1p(-weights.error))}, which leaves a gap of {coarse}"
+    note = f"At {trial.steps} steps, J(u) = {mean(-log_weight[:, 0])} is an upper bound on V. Importance sampling {estimate}."
+    if found.low > 0.5:
+        note = f"Its cost is at least {found.low:.2g} above the optimal one. {note}"
     series = [
         Series(
             "",
@@ -97,18 +98,21 @@ def _gap(trial: Trial, sample: Sample) -> list[Check]:
 
 
 def _reliable(trial: Trial, candidate: Candidate) -> Check:
-    options: dict[str, Any] = {"steps": trial.steps, "seed": trial.seed, "paths": _WEIGHTS, "device": "cpu"}
     try:
-        found = neural.estimate(trial.problem, candidate.for_sampling, search=True, **options)
+        found = neural.estimate(
+            trial.problem, candidate.for_sampling, paths=_WEIGHTS, seed=trial.seed, device="cpu"
+        )
     except SolveError as fault:
         return RELIABLE.undecided(str(fault))
     if not found.reliable:
         return RELIABLE.undecided(found.reason)
-    evidence = f"chain of {trial.steps} steps, {found.paths:,} paths from x₀; no reference"
-    note = f"log Z is {Estimate.around(found.log_z, Z * found.standard_error)}, with {found.effective_size:,.0f} effective paths."
-    return RELIABLE.judge(
-        Estimate(0.0, -Z * found.standard_error, Z * found.standard_error), TOLERANCE, evidence, note=note
+    reach, chains = Z * found.standard_error, ", ".join(map(str, found.levels))
+    evidence = f"SDE, from chains of {chains} steps, {found.paths:,} paths from x₀; no reference"
+    note = (
+        f"The SDE's log Z = −V is estimated at {Estimate.around(found.log_z, reach + found.remaining_bias)}. "
+        f"The time-step bias of {found.steps} steps is about {found.time_step_bias:+.2g}."
     )
+    return RELIABLE.judge(Estimate.around(0, reach), TOLERANCE, evidence, note=note)
 
 
 def _second_run(trial: Trial, candidate: Candidate, run: neural.Run) -> Check:

@@ -43,6 +43,7 @@ _RELATIVE = 0.05**2  # of E∫|u*|²: what a control that is 5% off leaves behin
 _FLOOR = 1e-4
 _HALVINGS = 5
 _PROBES = 12
+_FAR = 100
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Level:
         raw: V − Y at the end.
         residual: The same, less its second-order noise.
         energy: ∫|u*|²dt.
-        known: The share of steps at which the reference knows V. The others are left out.
+        known: The share of steps at which V is known and u* is not vast. The others are left out.
     """
 
     steps: int
@@ -85,6 +86,10 @@ def _level(window: Window, steps: int, paths: int, seed: int) -> Level:
     shares = torch.tensor(list(SAMPLED_UNDER.values())).repeat_interleave(paths)[:, None]
     optimal, random = [torch.empty(0)], stream.numpy()
 
+    # Unstable paths without control run to where V is vast, and so is the error of any affordable step.
+    usual = max(float(field.control(x, t).square().sum(1).mean()) for t, x in window.snapshots)
+    far = _FAR * (usual + 1 / problem.horizon)
+
     def sampling_control(x: Tensor, t: float) -> Tensor:
         optimal[0] = field.control(x, t)
         return shares * optimal[0]
@@ -100,7 +105,8 @@ def _level(window: Window, steps: int, paths: int, seed: int) -> Level:
         terms = torch.stack(
             [raw, residual, dot(optimal[0], optimal[0]) * walk.dt, torch.full_like(raw, 1 / steps)]
         )
-        totals += torch.where(residual.isfinite(), terms, 0)
+        near = (shares[:, 0] == 1) | (dot(optimal[0], optimal[0]) <= far)
+        totals += torch.where(residual.isfinite() & near, terms, 0)
         value = following
     return Level(steps, *totals.view(4, len(SAMPLED_UNDER), paths).numpy())
 
@@ -140,8 +146,10 @@ def _judge(window: Window, levels: list[Level]) -> list[Check]:
     tolerances = _RELATIVE * np.maximum(energy, energy[0]) + _FLOOR
     checks = [_cost(levels, tolerances[0] ** 0.5, evidence)]
     for row, claim in enumerate(SAMPLED_UNDER):
-        if (known := fine.known[row].mean()) < 0.5:
-            checks.append(claim.skip(f"The reference knows V on only {known:.0%} of these paths' steps."))
+        if (known := fine.known[row].mean()) < 0.1:
+            checks.append(
+                claim.skip(f"These paths leave the reference's reach after {known:.0%} of their steps.")
+            )
             continue
         found = positive_mean((fine.residual[row] - bias[row]) ** 2)
         squares = [np.mean(level.residual[row] ** 2) for level in levels]
@@ -156,7 +164,7 @@ def _judge(window: Window, levels: list[Level]) -> list[Check]:
         note = (
             ""
             if known > 0.995
-            else f"{1 - known:.0%} of the steps lie outside the reference and are left out."
+            else f"{1 - known:.0%} of the steps lie beyond the reference's reach, and are left out."
         )
         checks.append(claim.judge(found, tolerances[row], evidence, [panel], note))
     return checks
