@@ -52,7 +52,7 @@ def tail(changes: np.ndarray) -> float:
         # Rungs two apart are a factor of two apart, whichever they are. Slow shrinking leaves a long tail.
         ratio = min(changes[-1] / changes[-3], 0.9) if len(changes) > 2 and changes[-3] else 0.5
         return float(max(4, 3 * ratio / (1 - ratio) if ratio < 0.9 else 8) * changes[-2:].max())
-    return float(max(1.5 * changes[-1], changes[-2] / (4 if len(shrunk) > 1 and shrunk.all() else 1)))
+    return float(max(1.5 * changes[-1], changes[-2] / (2 if len(shrunk) > 1 and shrunk.all() else 1)))
 
 
 def _to_zero(sizes: np.ndarray, begin: int, end: int) -> np.ndarray:

@@ -12,7 +12,6 @@ from hjb.reference.grid import Grid
 from hjb.reference.interpolation import Stencil, along, gradient, interpolate, lagrange
 from hjb.reference.scheme import FLOOR, minus_log
 from hjb.reference.stencils import GHOSTS
-from hjb.reference.terminal import final_density
 
 
 class Convolution(Quadrature):
@@ -38,7 +37,7 @@ class Convolution(Quadrature):
         return self.steps * (1e-4 + 1e-9 * node * grid.size)
 
     def sweep(self, grid: Grid, steps: int, refinement: float) -> Iterator[Step]:
-        density, shift = final_density(self.block, grid, self.accuracy, sharp=True)
+        density, shift = self.final_density(grid, sharp=True)
         yield Step(shift + minus_log(density))
         previous, noise, finer = None, None, self._finer
         for move in self.moves(grid, steps):

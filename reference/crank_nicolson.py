@@ -16,7 +16,6 @@ from hjb.reference.faults import reach
 from hjb.reference.grid import Grid
 from hjb.reference.scheme import FLOOR, Scheme, minus_log
 from hjb.reference.table import Table, slices_that_fit
-from hjb.reference.terminal import final_density
 from hjb.reference.timeline import timeline
 
 DEADLY = 1e30
@@ -48,7 +47,7 @@ class CrankNicolson(Scheme):
         steps = len(times) - 1
         most = min((128, 64, 32)[block.dim - 1] * (4 if block.timed else 1), slices_that_fit(grid))
         kept = np.unique(np.linspace(0, steps, min(steps, most) + 1).round().astype(int))
-        density, shift = final_density(block, grid, self.accuracy, sharp=False)
+        density, shift = self.final_density(grid, sharp=False)
         values, rates = np.empty((len(kept), 1, *grid.shape)), None
         shifts = np.full(len(kept), shift)
         values[-1, 0] = density

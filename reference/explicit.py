@@ -19,7 +19,7 @@ from hjb.reference.interpolation import lagrange, shares
 from hjb.reference.scheme import FLOOR, Scheme, minus_log
 from hjb.reference.stencils import GHOSTS, fill_ghosts, linear_stage, nonlinear_stage
 from hjb.reference.table import Table, slices_that_fit
-from hjb.reference.terminal import final_cost, final_density
+from hjb.reference.terminal import final_cost
 from hjb.reference.timeline import timeline
 
 STAGES = ((0.0, 0.0), (3 / 4, 1.0), (1 / 3, 0.5))
@@ -74,7 +74,7 @@ class Explicit(Scheme):
             cost = final_cost(block, grid.box.chart, grid.nodes).reshape(grid.shape)
             start, shift = cost - cost.min(), float(cost.min())
         else:
-            start, shift = final_density(block, grid, self.accuracy, sharp=True)
+            start, shift = self.final_density(grid, sharp=True)
         march = _March(start, self.logarithmic, like.schedule if like else None)
         values = np.empty((len(kept), 1, *grid.shape))
         allowance, rates = 100 * self.work(grid, refinement), None

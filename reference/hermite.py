@@ -15,7 +15,7 @@ from hjb.reference.grid import Grid, lattice
 from hjb.reference.interpolation import interpolate
 from hjb.reference.scheme import FLOOR, minus_log
 from hjb.reference.stencils import GHOSTS, fill_ghosts
-from hjb.reference.terminal import final_cost, final_density, log_sum
+from hjb.reference.terminal import final_cost, log_sum
 
 Field = Callable[[np.ndarray], np.ndarray]
 """V or ψ after a step with standard normal noise (n, points, m), as (n, points)."""
@@ -41,7 +41,7 @@ class Hermite(Quadrature):
         if self.logarithmic:
             values, shift = final_cost(self.block, grid.box.chart, grid.nodes), 0.0
         else:
-            values, shift = final_density(self.block, grid, self.accuracy, sharp=True)
+            values, shift = self.final_density(grid, sharp=True)
         yield Step(values if self.logarithmic else shift + minus_log(values))
         previous = None
         for move in self.moves(grid, steps):

@@ -38,6 +38,8 @@ def schemes(
     rules: list[type[Quadrature]]
     if radial:
         differences, rules = [], [Radial]
+    elif not block.noisy.any():
+        differences, rules = [Nonlinear], [Hermite]
     elif block.dim == 1:
         rules = [Trapezoid, Hermite]
     elif block.additive and block.uncorrelated:

@@ -7,7 +7,7 @@ to a noncentral χ variable, whose density is known, and leaves an integral in o
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,17 @@ class Ray(Block):
 
     around: int = 2
     radius: float = 0.0
+    mirrored: bool = True
+    """Whether g goes on past the centre. If not, it is infinite there."""
 
     def drift(self, y: np.ndarray, t: float) -> np.ndarray:
         """The drift of r, for the survey: sideways noise carries a path outwards, at most so much in a leg."""
         leg, r = self.horizon / 24, y + self.radius
         sideways = (self.around - 1) * self.covariance(y, t)[:, 0] * leg
         return self.line.drift(y, t) + (np.sqrt(r**2 + sideways) - np.abs(r)) / leg * np.where(r < 0, -1, 1)
+
+    def terminal_cost(self, y: np.ndarray) -> np.ndarray:
+        return np.where(self.mirrored | (y[:, 0] >= -self.radius), self.line.terminal_cost(y), np.inf)
 
     def centred(self, box: Box) -> Box:
         """`box`, and if that comes near the centre, the centre with a few nodes past it."""
@@ -92,11 +97,13 @@ class Symmetry:
 
 def symmetry(block: Block) -> Symmetry | None:
     """The block's radial symmetry, if it has one."""
-    many = 512 if block.additive else max(16, 2_000_000 // block.dim**2)
+    many = max(512, 32_768 // block.dim) if block.additive else max(16, min(8192, 2_000_000 // block.dim**2))
     for centre in _centres(block):
         found = Symmetry(block, centre)
-        if all(found.holds(y) for y in (block.probes(8), block.probes(many), centre + block.probes(many))):
-            return found
+        if found.holds(block.probes(8)):
+            line = found.ray.probes(min(many, 2048)) @ (found.ray.basis.T @ block.dual)
+            if all(found.holds(y) for y in (line, block.probes(many), centre + block.probes(many))):
+                return found
     return None
 
 
@@ -153,42 +160,47 @@ class Radial(Trapezoid):
     """The chain on a `Ray`. The grid reaches a few nodes past the centre, where V is even."""
 
     name = "radial integral"
-    order = 4
+    order = 5
 
     def work(self, grid: Grid, refinement: float) -> float:
         assert self.steps is not None
         if grid.size > 4000:  # the kernel is a dense matrix
             return math.inf
-        return (1e-4 + 1e-8 * grid.size**2) * (10 + self.steps * (10 if self.block.timed else 1))
+        return (1e-4 + 4e-9 * grid.size**2) * (10 + self.steps * (10 if self.block.timed else 1))
 
     def sweep(self, grid: Grid, steps: int, refinement: float) -> Iterator[Step]:
         ray = self.block
         assert isinstance(ray, Ray)
         value = final_cost(ray, grid.box.chart, grid.nodes)
         yield Step(value)
-        r, known = grid.axes[0] + ray.radius, None
+        # Trapezoid nodes in s, for r = c·softplus(s/c), crowd at the centre, where the integrand is not smooth.
+        h = grid.spacing.item()
+        s = grid.axes[0][0] + ray.radius + h * np.arange(-24, grid.size)
+        r = 1.3 * h * np.logaddexp(0, s / (1.3 * h))
+        index = grid.locate(r[:, None] - ray.radius)
+        r, index = r[index[:, 0] > -1e-6], index[index[:, 0] > -1e-6]
+        weights, known = np.log(-h * np.expm1(-r / (1.3 * h))), None
         for n, move in enumerate(replace(self, block=ray.line).moves(grid, steps)):
             mean, covariance, cost = move
-            width = np.maximum(np.sqrt(covariance[:, 0]), 0.7 * grid.spacing)
+            width = np.maximum(np.sqrt(covariance[:, 0]), 0.7 * h)
             if n == 0 and self.accuracy is not None:
-                y, terms = self.rough_end(grid)
+                y, terms = replace(self, block=replace(ray, mirrored=False)).rough_end(grid)
                 kernel, pull = _log_density(ray.around, mean + ray.radius, width, y + ray.radius)
             else:
                 if move is not known:
                     known, (kernel, pull) = move, _log_density(ray.around, mean + ray.radius, width, r)
-                    # Summing to one cancels the trapezoid rule's leading error, which comes from r = 0.
-                    kernel -= log_sum(kernel)[:, None]
-                terms = -value
+                terms = weights - interpolate(np.minimum(value, value.min() + 1e5), index)
             joint = kernel + terms
-            total = log_sum(joint)
-            value = cost - total
+            top = np.maximum(joint.max(1), -1e300)
+            joint -= top[:, None]
+            np.exp(np.maximum(joint, -100, out=joint), out=joint)
+            total = joint.sum(1)
+            value = cost - top - np.log(total)
+            yield Step(value, partial(_slopes, joint, total, pull))
 
-            def slopes(
-                joint: np.ndarray = joint, total: np.ndarray = total, pull: np.ndarray = pull
-            ) -> np.ndarray:
-                return -(np.exp(joint - total[:, None]) * pull).sum(1)[None]
 
-            yield Step(value, slopes)
+def _slopes(joint: np.ndarray, total: np.ndarray, pull: np.ndarray) -> np.ndarray:
+    return -np.einsum("nm,nm->n", joint, pull) / total
 
 
 def _log_density(

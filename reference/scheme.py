@@ -13,7 +13,7 @@ from hjb.reference.grid import Box, Grid
 from hjb.reference.interpolation import interpolate
 from hjb.reference.survey import Survey
 from hjb.reference.table import Table
-from hjb.reference.terminal import final_cost
+from hjb.reference.terminal import final_cost, final_density
 
 FLOOR = 1e-280
 """Linear schemes hold ψ above this, and trust no answer near it."""
@@ -68,6 +68,10 @@ class Scheme(ABC):
         ends, cost = self.survey.paths[-1], final_cost(self.block, grid.box.chart, grid.nodes)
         misfit = interpolate(cost.reshape(grid.shape), grid.locate(ends)) - self.block.terminal_cost(ends)
         return bool(np.abs(misfit).mean() < 0.1 + 1e-9 * np.abs(cost).max())
+
+    def final_density(self, grid: Grid, *, sharp: bool) -> tuple[np.ndarray, float]:
+        """ψ at the horizon, divided by e^{−shift}, and that shift."""
+        return final_density(self.block, grid, self.accuracy, self.survey.ceiling, sharp=sharp)
 
     def sampled(self, field: Field, grid: Grid) -> np.ndarray:
         """`field` at the nodes (n, c), smoothed at its faults."""

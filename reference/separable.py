@@ -20,7 +20,8 @@ def split(whole: Block) -> list[Block]:
         if len(groups) > len(best):
             shared = replace(frame, anchor=anchor, surplus=1 - 1 / len(groups))
             blocks = [_restricted(shared, group) for group in groups]
-            probes = frame.probes(max(64, 8192 // whole.dim)) @ frame.basis.T
+            probes = frame.probes(max(64, 16_384 // whole.dim)) @ frame.basis.T
+            probes[::2] += anchor - whole.problem.start
             best = blocks if adds_up(whole, blocks, blocks, probes) else best
     return best
 

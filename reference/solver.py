@@ -25,6 +25,8 @@ METHODS = ("auto", "fd", "quadrature", "exact")
 TOLERANCES = {1: 1e-6, 2: 1e-4, 3: 1e-2}
 """The default tolerance on log Z, by the dimension of the largest grid."""
 MOST_DIM = 2000
+SHARES = np.linspace(0, 2, 512).clip(0, 1)
+"""Structure is checked again on optimal paths, at these shares of the horizon. Half are at its end."""
 
 
 def solve(
@@ -118,13 +120,13 @@ class _Job:
         largest = max((1 if shape else model.dim for model, shape in shapes.items()), default=1)
         self.aim = self.tol or TOLERANCES[largest]
         share = self.aim / max(1, sum(model in shapes for model in models))
-        pieces, visited = [], np.zeros((256, whole.dim))
+        pieces, visited = [], np.zeros((len(SHARES), whole.dim))
         for model, part in exact.items():
             copies = [block for block, its in zip(blocks, models, strict=True) if its is model]
             part = part or self._on_grid(model, shapes[model], copies, 0.99 * share)
             pieces.append(Piece(part, np.hstack([block.dual for block in copies]), len(copies)))
             if len(blocks) > 1:
-                states = typical(part, np.linspace(0, 1, len(visited)), len(copies))
+                states = typical(part, SHARES, len(copies))
                 visited += states.reshape(len(visited), -1) @ np.hstack([block.basis for block in copies]).T
         return tuple(pieces) if len(blocks) == 1 or adds_up(whole, blocks, models, visited) else ()
 
@@ -170,7 +172,7 @@ class _Job:
         if shape is None:
             return part
         revolved = Revolved(shape, part, part.log_z, part.error, part.method)
-        if shape.holds(revolved.paths[::4, :16].reshape(-1, block.dim)):
+        if shape.holds(typical(revolved, SHARES, 1)[:, 0]):
             return revolved
         if block.dim > 3 or self.method == "exact":
             raise self._refusal(block)

@@ -24,7 +24,8 @@ LIKELY = 15.0
 class Survey:
     """A first `box`, near-optimal `paths` (times, n, k), and the largest `stiffness` and |u| along them.
 
-    `effort` is the best path's ½∫|u|²dt. `dynamics` is the texture of b, σ and f in the box, and `end` that of g.
+    `effort` is the best path's ½∫|u|²dt. No path that matters ends where g is above `ceiling`.
+    `dynamics` is the texture of b, σ and f in the box, and `end` that of g.
     """
 
     box: Box
@@ -32,6 +33,7 @@ class Survey:
     stiffness: float
     control: float
     effort: float
+    ceiling: float
     dynamics: Texture
     end: Texture
 
@@ -62,8 +64,9 @@ def survey(block: Block, chart: Chart, steps: int | None, tol: float, region: np
     control = np.abs(best).max() * math.sqrt(len(best) / block.horizon)
     box = Box(chart, edges, 2 * speed + 8 * size / block.horizon)
     box = box if region is None else _covering(box, block, region)
+    ceiling = troop.final[action <= action[0] + depth].max() + 30 if dim > 1 and region is None else math.inf
     end = texture(lambda z: final_cost(block, chart, z)[:, None], block, box)
-    return Survey(box, likely, rate, control, troop.effort[0], dynamics_texture(block.line, box), end)
+    return Survey(box, likely, rate, control, troop.effort[0], ceiling, dynamics_texture(block.line, box), end)
 
 
 def _covering(box: Box, block: Block, region: np.ndarray) -> Box:

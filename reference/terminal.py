@@ -70,10 +70,11 @@ def _doubts(cost: np.ndarray, share: np.ndarray) -> np.ndarray:
     return np.array(found)
 
 
-def masses(block: Block, grid: Grid, accuracy: float) -> Iterator[Masses]:
+def masses(block: Block, grid: Grid, accuracy: float, ceiling: float = math.inf) -> Iterator[Masses]:
     """Batches of a quadrature rule for the measure e^{−g} dz.
 
-    A cell is halved along its worst axis until it errs by less than `accuracy` of its grid cell's mass.
+    A cell is halved along its worst axis until it errs by less than `accuracy` of its grid cell's mass,
+    unless g is above `ceiling` all over it.
     """
     dim, chart, random = block.dim, grid.box.chart, np.random.default_rng(0)
     nodes, weights, _ = _lobatto((7, 5, 4)[dim - 1])
@@ -102,7 +103,7 @@ def masses(block: Block, grid: Grid, accuracy: float) -> Iterator[Masses]:
         if (pole := (~divisible & (doubt > 1e-3 + tolerance[:, None])).any(1)).any():
             where = block.describe(chart.outward(corner[pole])[0])
             raise infinite_z(f"exp(−terminal_cost) has a pole at {where} that cannot be integrated")
-        doubt *= divisible
+        doubt *= divisible & (volume - peak < ceiling)[:, None]
         split, cut = doubt.max(1) > tolerance, own.max(1) > 0.01
         if (keep := ~split & ~cut & (peak > -1e300)).any():
             yield Masses(points[..., keep], np.log(product) + (volume - cost)[..., keep])
@@ -118,7 +119,7 @@ def masses(block: Block, grid: Grid, accuracy: float) -> Iterator[Masses]:
 
 
 def final_density(
-    block: Block, grid: Grid, accuracy: float | None, *, sharp: bool
+    block: Block, grid: Grid, accuracy: float | None, ceiling: float, *, sharp: bool
 ) -> tuple[np.ndarray, float]:
     """ψ = e^{−(g − shift)} on the grid, and the shift that keeps it near 1 at most.
 
@@ -129,7 +130,7 @@ def final_density(
         cost = final_cost(block, grid.box.chart, grid.nodes).reshape(grid.shape)
         return np.exp(cost.min() - cost), float(cost.min())
     density, top = np.zeros(grid.shape), -1e300
-    for points, terms in masses(block, grid, accuracy):
+    for points, terms in masses(block, grid, accuracy, ceiling):
         if terms.max() > top + 1:
             density, top = density * np.exp(top - terms.max()), terms.max()
         index = np.ascontiguousarray(points.transpose(2, 0, 1) / grid.spacing[:, None] + np.c_[list(grid.start)])

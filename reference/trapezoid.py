@@ -63,7 +63,8 @@ class Trapezoid(Quadrature):
         assert self.accuracy is not None
         batches = [(np.zeros(1), np.full(1, -np.inf)), *masses(self.block, grid, self.accuracy)]
         z, terms = (np.concatenate([each.ravel() for each in column]) for column in zip(*batches, strict=True))
-        z = z[:, None]
+        kept = (terms > -np.inf) | (np.arange(len(z)) == 0)
+        z, terms = z[kept, None], terms[kept]
         chart, order = grid.box.chart, np.argsort(z[:, 0])
         return chart.outward(z)[order, 0], (terms + np.log(chart.stretch(z)[:, 0]))[order]
 

@@ -49,5 +49,5 @@ def reference(
     for key, (value, error) in own.items():
         data |= {key: value, f"{key}_error": error}
     if not solution.converged:
-        common.stderr().print(f"error: {solution.shortfall}")
-    common.finish(as_json, data, "\n".join(lines), ok=solution.converged)
+        common.stderr().print(f"warning: {solution.shortfall}")
+    common.finish(as_json, data, "\n".join(lines))
