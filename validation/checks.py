@@ -1,7 +1,7 @@
 """What a check is, and the one rule that decides all of them.
 
-A statistic whose interval lies within ±tolerance passes. One whose interval lies wholly outside fails. Anything
-else is inconclusive.
+A statistic whose interval lies within ±tolerance passes. One whose interval lies wholly outside fails.
+Anything else is inconclusive.
 """
 
 from collections.abc import Callable, Iterable
@@ -90,7 +90,7 @@ class Claim:
 def settle(
     draw: Callable[[int], Sample], judge: Callable[[Sample], list[Check]], most: int
 ) -> tuple[list[Check], Sample]:
-    """Draw ever more blocks of paths until one check fails, none is inconclusive, or `most` blocks are drawn."""
+    """Draw ever more blocks of paths until one check fails, none is inconclusive, or there are `most`."""
     blocks: list[Sample] = []
     while True:
         blocks += [draw(index) for index in range(len(blocks), min(most, 1 + 3 * len(blocks) // 2))]

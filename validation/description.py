@@ -51,7 +51,10 @@ def _text(value: Any) -> str:
         return f"{entries:.10g}"
     array = np.array(entries, dtype=object)
     if array.ndim > 1 and array.size > _SHOWN:
-        return f"a {' × '.join(map(str, array.shape))} array that begins [{', '.join(map(_text, array.flat[:3]))}, …]"
+        return (
+            f"a {' × '.join(map(str, array.shape))} array that begins "
+            f"[{', '.join(map(_text, array.flat[:3]))}, …]"
+        )
     texts = [_text(entry) for entry in entries]
     if len(texts) > 3 and len(set(texts)) == 1:
         return f"{texts[0]} in all {len(texts)} entries"

@@ -113,5 +113,6 @@ def _plot(axes: Axes, series: Series, index: int, positive: bool) -> Any:
     colour = _GREY if number < 0 else _COLOURS[number % len(_COLOURS)]
     x = np.asarray(series.x, float).T
     if series.band is not None:
-        axes.fill_between(x, *map(drawable, series.band), color=colour, alpha=0.18, linewidth=0)
+        low, high = map(drawable, series.band)
+        axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
     return axes.plot(x, drawable(series.y), color=colour, **_LOOKS[series.style])[0]

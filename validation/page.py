@@ -1,4 +1,4 @@
-"""The report as one HTML page. The template escapes all text, and plots are images, so users' text stays text."""
+"""The report as one HTML page. Text is escaped and plots are images, so users' text stays text."""
 
 from importlib import resources
 

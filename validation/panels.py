@@ -1,4 +1,4 @@
-"""Plots as plain data. Nothing is drawn, and matplotlib is not loaded, until a page or a picture is asked for."""
+"""Plots as plain data. Matplotlib is not loaded until a page or a picture is asked for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -39,8 +39,9 @@ def validate(
     """Check a control against ground truth, and the theory on this problem.
 
     Args:
-        control: A run or its folder; `file.py:name`; a callable `control(x, t)` of torch tensors or NumPy arrays;
-            a reference `Solution` or its `.control`; "reference"; or "zero". By default one is trained.
+        control: A run or its folder; `file.py:name`; a callable `control(x, t)` of torch tensors or NumPy
+            arrays; a reference `Solution` or its `.control`; "reference"; or "zero". By default one is
+            trained.
         steps: The Euler steps on which the control is judged. By default the run's, or else the problem's.
         start_spread: Judge, and train, on starts that are normal around x₀ with this standard deviation.
         seconds: A limit for any training. By default it runs until it has converged.

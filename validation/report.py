@@ -21,7 +21,8 @@ class Report:
     Attributes:
         problem: The problem as it was understood, as text by field.
         control: What was tested.
-        references: For "sde" and "chain": `log_z`, `error` and `method`, or else the `reason` why there is none.
+        references: For "sde" and "chain": `log_z`, `error` and `method`, or else the `reason` why there is
+            none.
         scores: For u = 0, u and u*: the `cost` J on the chain, and with a reference the L² `error`.
         diagnosis: Why the control failed, where a usual reason fits.
         provenance: The seed, the steps, the versions, the seconds, and the command that repeats it.
@@ -59,7 +60,10 @@ class Report:
     def summary(self) -> str:
         """The verdict's reason, in one plain sentence."""
         if broken := [name for name in self._ids("fail") if not self[name].about_control]:
-            return f"The theory's checks fail ({', '.join(broken)}), so the reference or the code is at fault, and this report cannot judge the control."
+            return (
+                f"The theory's checks fail ({', '.join(broken)}), so the reference or the code is at fault, "
+                "and this report cannot judge the control."
+            )
         if failed := self._ids("fail"):
             return f"The control is not optimal: it fails {_listed(failed)}."
         undecided = self._ids("inconclusive")
@@ -70,7 +74,8 @@ class Report:
             return f"Nothing failed, but the evidence does not decide {_listed(undecided)}."
         error, baseline = self["control-error"].statistic, self.scores["u = 0"]["error"].value
         return (
-            f"The control agrees with the reference, with an L² error of {error:.2g} where u = 0 has {baseline:.3g}, "
+            f"The control agrees with the reference, with an L² error of {error:.2g} where u = 0 "
+            f"has {baseline:.3g}, "
             f"and all {len(self._ids('pass'))} checks that apply pass."
         )
 
@@ -158,7 +163,7 @@ def _row(check: Check) -> str:
 
 
 def check_replaceable(folder: Folder) -> Path:
-    """Refuse a folder that cannot take a report, or in which one would replace a file that is not a report."""
+    """Refuse a folder that cannot take a report, or where it would replace some other file."""
     folder = check_writable(folder)
     for name, mark in (("report.html", b'name="generator" content="hjb"'), ("report.json", b'"verdict"')):
         if (path := folder / name).exists() and (path.is_dir() or mark not in path.read_bytes()[:1000]):

@@ -57,7 +57,8 @@ def mean(samples: np.ndarray) -> Estimate:
 def positive_mean(samples: np.ndarray) -> Estimate:
     """The mean of samples that are at least 0, where NaN counts as infinite.
 
-    A few huge samples blow up the standard error. Capping them only lowers the mean, so its lower end stays valid.
+    A few huge samples blow up the standard error. Capping them only lowers the mean, so its lower end stays
+    valid.
     """
     samples = np.where(np.isnan(samples), np.inf, samples)
     whole = mean(samples)
@@ -82,7 +83,7 @@ def share(hits: np.ndarray) -> Estimate:
 
 
 def ratio(top: Estimate, bottom: Estimate) -> Estimate:
-    """top/bottom, for a top of at least 0 and a bottom above 0 whose errors do not pull against each other."""
+    """top/bottom, for a top of at least 0 and a bottom above 0 whose errors are not opposed."""
     value = top.value / bottom.value
     up = math.hypot(top.high - top.value, value * (bottom.value - bottom.low))
     down = math.hypot(top.value - top.low, value * (bottom.high - bottom.value))

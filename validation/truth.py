@@ -68,7 +68,7 @@ class Truth:
 def solved(
     problem: Problem, steps: int | None, region: tuple[np.ndarray, np.ndarray] | None = None
 ) -> Field | str:
-    """The reference, or why there is none. Its error enters the checks, so a missed tolerance needs no warning."""
+    """The reference, or why there is none. Its error enters the checks, so it need not warn."""
     try:
         with warnings.catch_warnings(action="ignore", category=reference.AccuracyWarning):
             return Field(reference.solve(problem, steps=steps, region=region))

@@ -35,7 +35,7 @@ def plane_report(plane):
 
 @pytest.fixture
 def command(capsys, tmp_path, monkeypatch):
-    """Runs `hjb` in an empty folder, and gives its exit status, its stdout (parsed, with --json) and stderr."""
+    """Runs `hjb` in an empty folder, and gives its status, stdout (parsed, with --json) and stderr."""
     monkeypatch.chdir(tmp_path)
 
     def run(*words):

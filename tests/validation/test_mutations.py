@@ -30,7 +30,7 @@ def undetached_v(patch):
     wrap(patch, euler, "walk", walk)
 
 
-def sigma_for_its_transpose_in_the_control(patch):
+def sigma_for_its_transpose(patch):
     def control(original, self, x, t, **options):
         sigma = self.problem.diffusion.constant
         return original(self, x, t, **options) @ np.linalg.inv(sigma) @ sigma.T
@@ -77,7 +77,7 @@ def dropped_running_cost(patch):
     wrap(patch, euler, "walk", walk)
 
 
-def nine_tenths_of_the_optimum(patch):
+def nine_tenths(patch):
     wrap(patch, Field, "control", lambda original, *args: 0.9 * original(*args))
 
 
@@ -108,13 +108,13 @@ def noiseless_losses(patch):
 
 MUTATIONS = {
     undetached_v: "proposition-4 proposition-5 proposition-5-formula",
-    sigma_for_its_transpose_in_the_control: "equation-12-gradient problem-4 proposition-7 proposition-7-moment",
+    sigma_for_its_transpose: "equation-12-gradient problem-4 proposition-7 proposition-7-moment",
     sigma_transposed_in_the_sampler: "problem-3-forward",
     sign_error_in_the_weight: "problem-5-identity proposition-1 proposition-3 proposition-6 proposition-8",
     control_one_step_late: "proposition-2",
     drift_one_step_late: "problem-3-forward",
     dropped_running_cost: "problem-1 proposition-2 control-log-z",
-    nine_tenths_of_the_optimum: "equation-12 problem-3 problem-3-generalised problem-4-step proposition-7-variance",
+    nine_tenths: "equation-12 problem-3 problem-3-generalised problem-4-step proposition-7-variance",
     value_of_another_problem: "problem-2 problem-5",
     noiseless_losses: "proposition-7-cross-entropy proposition-7-moment-off proposition-7-relative-entropy",
 }
@@ -145,6 +145,6 @@ def test_the_report_fails_on_a_planted_slip(plant, plane, monkeypatch):
 
 def test_a_tenth_off_the_optimum_shows_on_the_double_well(well, monkeypatch):
     field = solved(well, None)
-    nine_tenths_of_the_optimum(monkeypatch)
+    nine_tenths(monkeypatch)
     checks, _ = check_backward(Window.of(well, field, 100, seed=0), seed=0)
     assert {check.id: check.verdict for check in checks}["equation-12"] == "fail"

@@ -32,7 +32,7 @@ _FLOOR = 1e-3  # an L² error this small changes a path's weight by 3%, however 
 
 @dataclass(frozen=True)
 class Agreement:
-    """The two checks, and the samples behind them. `own` is None where the control raised on its own paths."""
+    """The two checks, and their samples. `own` is None where the control raised on its own paths."""
 
     error: Check
     coverage: Check
@@ -93,7 +93,10 @@ def _doubted(check: Check, field: Field, lost: float) -> Check:
         return check
     assert check.interval is not None and check.tolerance is not None
     far_off = check.interval[0] > 5 * check.tolerance and lost < 0.5 and error < 1
-    reason = f"The reference is coarse: it errs by {error:.2g} in log Z, and does not resolve {lost:.0%} of its own states."
+    reason = (
+        f"The reference is coarse: it errs by {error:.2g} in log Z, "
+        f"and does not resolve {lost:.0%} of its own states."
+    )
     return replace(check, verdict="fail" if far_off else "inconclusive", note=f"{check.note} {reason}")
 
 

@@ -48,13 +48,14 @@ class Candidate:
             raise
         except Exception as fault:
             raise ControlFault(
-                f"control raised {type(fault).__name__} at t = {t:g}: {fault}. It must take any state, and any t "
+                f"control raised {type(fault).__name__} at t = {t:g}: {fault}. "
+                "It must take any state, and any t "
                 "from 0 up to the horizon."
             ) from fault
 
 
 def as_candidate(given: Any, problem: Problem) -> Candidate:
-    """From a run, its folder, `file.py:name`, a torch or NumPy callable, a reference or its control, or "zero"."""
+    """From a run, its folder, `file.py:name`, a callable, a reference or its control, or "zero"."""
     control, name = _unwrapped(given, problem)
     if isinstance(control, torch.nn.Module):
         control = copy.deepcopy(control).cpu().eval()  # the user's module keeps its device and its mode
@@ -83,7 +84,8 @@ def _second_try(
                 raise
     cause = fault.__cause__
     raise InputError(
-        f"control raised {type(cause).__name__}: {cause}. It is called as control(x, t), with x a torch tensor or a "
+        f"control raised {type(cause).__name__}: {cause}. It is called as control(x, t), "
+        "with x a torch tensor or a "
         f"NumPy array of shape (paths, {problem.dim}) and t a float, and took neither."
     ) from cause
 
@@ -109,7 +111,8 @@ def _unwrapped(given: Any, problem: Problem) -> tuple[Any, str]:
     ):
         if solution.problem.dim != problem.dim:
             raise InputError(
-                f"control is a reference in {solution.problem.dim} dimensions, but the problem has {problem.dim}."
+                f"control is a reference in {solution.problem.dim} dimensions, "
+                f"but the problem has {problem.dim}."
             )
         whose = "SDE" if solution.steps is None else f"{solution.steps}-step chain"
         control: Any = neural.from_numpy(partial(solution.control, outside="nearest"))

@@ -86,7 +86,8 @@ def check_log_z(
         return check
     if (spread := np.var(optimal["log_weight"][np.isfinite(optimal["log_weight"])])) > _TOO_COARSE:
         reason = (
-            f"At {trial.steps} steps even u* has log-weights of variance {spread:.2g}, so no shift of the mean "
+            f"At {trial.steps} steps even u* has log-weights of variance {spread:.2g}, "
+            "so no shift of the mean "
             "can sample this chain well. Take more steps."
         )
         return replace(check, verdict="inconclusive", note=f"{check.note} {reason}")
@@ -97,7 +98,10 @@ def _judge(trial: Trial, field: Field, sample: Sample) -> list[Check]:
     blocks, truth = sample["blocks"], field.solution
     found, relative = pooled(blocks)
     evidence = f"chain of {trial.steps} steps, {_PATHS * len(blocks):,} paths from x₀; {field}"
-    note = f"log Z is {found}, and the reference's {truth.log_z:.10g}. One path's weight has a relative error of {relative:.3g}."
+    note = (
+        f"log Z is {found}, and the reference's {truth.log_z:.10g}. "
+        f"One path's weight has a relative error of {relative:.3g}."
+    )
     panel = running_panel({"estimate": blocks}, truth.log_z)
     check = LOG_Z.judge((found + -truth.log_z).widened(truth.error), TOLERANCE, evidence, [panel], note)
     return [check]

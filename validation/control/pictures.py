@@ -120,7 +120,8 @@ def _maps(trial: Trial, control: Control, field: Field | None, guide: Sample) ->
     values = _both(control, field, np.stack(np.meshgrid(first, second), -1).reshape(-1, 2), t)
     if len(values) == 2:
         values["(u − u*)"] = values["u"] - values["u*"]
-    visited = Series("", *states[:: max(1, len(states) // 60)].T, "specks", 5)
+    some = states[:: max(1, len(states) // 60)]
+    visited = Series("", some[:, 0], some[:, 1], "specks", 5)
     panels = []
     for part in range(min(2, trial.problem.noise_dim)):
         sizes = np.abs(np.concatenate([[0.0], *(u[:, part] for u in list(values.values())[:1])]))

@@ -58,10 +58,10 @@ def side_by_side(
 ) -> Sample:
     """With v the walk's control and u the `other`:
 
-    For each path, `error` ∫|u − v|²dt, `energy` ∫|v|²dt, `log_ratio` log dPᵛ/dPᵘ, `log_weight`, `cost`, `final`.
-    For the block, with a first axis of length 1: `profile` (steps, 2), the means of |u − v|² and |v|²; `moments`
-    (3, m, m), those of ∫uuᵀ, ∫uvᵀ and ∫vvᵀ; `shown` (frames, SHOWN, dim), the first paths; `covered`, the share of
-    states that `field` vouches for.
+    For each path, `error` ∫|u − v|²dt, `energy` ∫|v|²dt, `log_ratio` log dPᵛ/dPᵘ, `log_weight`, `cost`,
+    `final`. For the block, with a first axis of length 1: `profile` (steps, 2), the means of |u − v|² and
+    |v|²; `moments` (3, m, m), those of ∫uuᵀ, ∫uvᵀ and ∫vvᵀ; `shown` (frames, SHOWN, dim), the first paths;
+    `covered`, the share of states that `field` vouches for.
     """
     totals = torch.zeros(3, len(walk.starts), dtype=torch.float64)
     size, frames = min(_MOST_MOMENTS, trial.problem.noise_dim), set(trial.frames.tolist())
@@ -78,7 +78,7 @@ def side_by_side(
         moments.addmm_(both.T, both, alpha=walk.dt / len(both))
         if n in frames:
             shown.append(step.state[:SHOWN].clone())
-            covered.append(1.0 if field is None else field.covers(step.state[:512], t).double().mean())
+            covered.append(1.0 if field is None else field.covers(step.state[:512], t).numpy().mean())
     blocks = moments[:size, :size], moments[:size, size:], moments[size:, size:]
     found = dict(zip(("error", "energy", "log_ratio"), totals, strict=True)) | {
         "log_weight": walk.log_weight,

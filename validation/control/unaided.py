@@ -63,7 +63,7 @@ def _gap(trial: Trial, sample: Sample) -> list[Check]:
         return [GAP.skip("J(u) is infinite on a chain, since some paths have no finite cost.")]
     top = log_weight.max(0)
     log_z = top + np.log(np.exp(log_weight - top).mean(0))
-    # Each path's share of the gap. A sample that misses heavy weights only lowers it, so a large gap is certain.
+    # Each path's share of the gap. Missing the heavy weights only lowers it, so a large gap is certain.
     coarse, fine = (mean(np.expm1(column) - column) for column in (log_weight - log_z).T)
     fall = coarse.value - fine.value
     # The gap's part of order Δt is taken to fall no slower than √Δt.
@@ -79,8 +79,14 @@ def _gap(trial: Trial, sample: Sample) -> list[Check]:
     weights = mean(np.exp(log_weight[:, 0] - log_z[0]))
     estimate = "cannot tell V with these weights"
     if weights.error < 0.5:
-        estimate = f"puts V at {Estimate.around(-log_z[0], -math.log1p(-weights.error))}, which leaves a gap of {coarse}"
-    note = f"At {trial.steps} steps, J(u) = {mean(-log_weight[:, 0])} is an upper bound on V. Importance sampling {estimate}."
+        estimate = (
+            f"puts V at {Estimate.around(-log_z[0], -math.log1p(-weights.error))}, "
+            f"which leaves a gap of {coarse}"
+        )
+    note = (
+        f"At {trial.steps} steps, J(u) = {mean(-log_weight[:, 0])} is an upper bound on V. "
+        f"Importance sampling {estimate}."
+    )
     if found.low > 0.5:
         note = f"Its cost is at least {found.low:.2g} above the optimal one. {note}"
     series = [

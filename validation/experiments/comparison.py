@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class Comparison:
     refused: dict[str, str]
 
     def rows(self) -> list[dict[str, Any]]:
-        """For each loss, best first: the final measure's median over seeds, in which a diverged run is infinite."""
+        """For each loss, best first: the final measure over seeds. A diverged run counts as infinite."""
         rows = []
         for label, runs in by_label(self.curves).items():
             errors, ends = [float(run.late(0)[-1]) for run in runs], [run.points[-1] for run in runs]
@@ -84,7 +85,10 @@ class Comparison:
 
     def __str__(self) -> str:
         budget = " or ".join(f"{value:g} {name}" for name, value in self.budget.items())
-        head = f"{self.problem}: held-out {self.measure} after {budget}. u = 0 has {self.curves[0].baseline:.4g}."
+        head = (
+            f"{self.problem}: held-out {self.measure} after {budget}. "
+            f"u = 0 has {self.curves[0].baseline:.4g}."
+        )
         refusals = [f"{label} was not run: {reason}" for label, reason in self.refused.items()]
         return "\n".join([head, table(self.rows()), *refusals])
 
@@ -109,11 +113,13 @@ def compare(
     Args:
         losses: Names, functions of `neural.Paths` or `neural.Loss` objects; or those by the label to show.
         seeds: How many runs of each loss, from `seed` on.
-        seconds, iterations: The budget of each run. By default 4 seconds. Iterations make the result repeatable.
-        rates: Learning rates by label. Any other loss gets the best rate of three to seven pilot runs, a factor
-            of 3 apart, each with half the budget and another seed.
+        seconds, iterations: The budget of each run. By default 4 seconds. Iterations make the result
+            repeatable.
+        rates: Learning rates by label. Any other loss gets the best rate of three to seven pilot runs, a
+            factor of 3 apart, each with half the budget and another seed.
         network: Makes a new module of your own for each run, in place of the built-in network.
-        optimizer: One for all. By default Gauss–Newton where the loss and the network allow it, and else Adam.
+        optimizer: One for all. By default Gauss–Newton where the loss and the network allow it, and else
+            Adam.
     """
     check_problem(problem)
     show, labelled = progress or (lambda line: None), _labelled(losses)
@@ -160,18 +166,18 @@ def compare(
 
     def pilot(label: str, rate: float) -> float:
         show(f"{label}: trying a rate of {rate:.3g}")
-        settings = options(label, pilot_seed) | half | {"lr": rate, "seed": pilot_seed}
+        settings: Any = options(label, pilot_seed) | half | {"lr": rate, "seed": pilot_seed}
         run = neural.train(problem, steps=steps, device="cpu", **settings)
         return math.inf if run.status == "diverged" else yardstick(run.control, 1)[0]
 
     curves, pilots = [], {}
     for label, default in defaults.items():
         if label not in given:
-            tried = pilots[label] = search_rates(lambda rate: pilot(label, rate), default.lr)  # noqa: B023
+            tried = pilots[label] = search_rates(partial(pilot, label), default.lr)
             given[label] = min(tried, key=tried.__getitem__)
         for each in chosen:
             show(f"{label}: seed {each}")
-            settings = options(label, each) | budget | {"lr": given[label]}
+            settings: Any = options(label, each) | budget | {"lr": given[label]}
             curves.append(follow(Curve(problem.name, label, each), yardstick, _SCORES, **settings))
     optimizers = {label: default.optimizer for label, default in defaults.items()}
     return Comparison(problem.name, yardstick.name, budget, tuple(curves), optimizers, pilots, refused)

@@ -132,7 +132,7 @@ def by_label(curves: Iterable[Curve]) -> dict[str, list[Curve]]:
 
 
 def middle(values: Any) -> Any:
-    """The median along the first axis. With an even count it is the worse of the two, so infinity is no obstacle."""
+    """The median along the first axis. Of two middle values it takes the worse, which may be infinite."""
     return np.sort(values, 0)[len(values) // 2]
 
 

@@ -37,7 +37,7 @@ def _yardstick(name: str, dim: int, paths: int) -> Yardstick:
 
 @dataclass(frozen=True)
 class Job:
-    """One curve. `iterations` of None trains until it has converged. Checkpoints go under `folder`, if any."""
+    """One curve. `iterations` of None trains to convergence. Checkpoints go under `folder`, if any."""
 
     setting: Setting
     label: str

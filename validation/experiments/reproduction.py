@@ -173,7 +173,7 @@ def _read(name: str, tables: Sequence[Folder]) -> list[Curve]:
     """Where two tables hold the same run, the later one counts."""
     figure = FIGURES[name]
     order = [(setting.title, label) for setting in figure.settings for label in setting.labels]
-    curves = {}
+    curves: dict[tuple[int, int], Curve] = {}
     for path in tables:
         found = from_csv(path)
         if not found or any((curve.group, curve.label) not in order for curve in found):

@@ -17,7 +17,7 @@ _PURPOSE = "held out"
 
 
 class Yardstick:
-    """The L² error against the reference, along the control's paths or along optimal ones, whichever is larger.
+    """The L² error along the control's paths or along optimal ones, whichever is larger.
 
     Without a reference it is the cost J(u). No loss can serve: a collapsed control has a low one.
     """

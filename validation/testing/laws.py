@@ -1,4 +1,4 @@
-"""Laws that a sound loss obeys. Each is a function of a loss and a case, and raises AssertionError if broken."""
+"""Laws that a sound loss obeys. Each takes a loss and a case, and raises AssertionError if broken."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from hjb.validation.threads import few_threads
 
 @dataclass(frozen=True)
 class Law:
-    """`test` must hold for all cases of the strategy `over`. `pathwise` says whether it binds such losses too."""
+    """`test` must hold for all cases of the strategy `over`. If `pathwise`, it binds such losses too."""
 
     test: Callable[[Loss, Case], None]
     over: Literal["cases", "optima", "grids"] = "cases"

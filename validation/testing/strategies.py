@@ -35,7 +35,7 @@ class SmallControl:
 
 @dataclass(frozen=True)
 class Case:
-    """A batch: a problem, a control u, standard normals (steps, paths, m), a sampling control v or None, and y₀."""
+    """A batch: a problem, u, standard normals (steps, paths, m), v or None for v = u, and y₀."""
 
     problem: Problem
     control: SmallControl

@@ -1,8 +1,8 @@
 """The backward SDE along sampled paths, on finer and finer chains.
 
 Y starts at V(x₀, 0) and follows (17b) with u*. The residual V(Xₜ, t) − Yₜ is of order √Δt, which would hide a
-control that is a tenth off. Its leading term ½(ΔWᵀHΔW − Δt·tr H), H = σᵀ∇²Vσ, has mean zero and is known: without
-it the residual is of order Δt.
+control that is a tenth off. Its leading term ½(ΔWᵀHΔW − Δt·tr H), H = σᵀ∇²Vσ, has mean zero and is known:
+without it the residual is of order Δt.
 """
 
 from dataclasses import dataclass, replace
@@ -120,7 +120,7 @@ def _second_order(
     dt: float,
     random: np.random.Generator,
 ) -> Tensor:
-    """½(ΔWᵀHΔW − Δt·tr H) from second differences of V. With many columns, random signs estimate the trace."""
+    """½(ΔWᵀHΔW − Δt·tr H) from second differences of V. For a large m, random signs give the trace."""
     size = increment.shape[1]
     if size <= _PROBES:
         probes, weight = np.eye(size) * (3 * dt) ** 0.5, 1 / 3  # √3 also matches the fourth moment

@@ -1,7 +1,7 @@
 """Identities that hold path by path or batch by batch, on the problem's whole chain.
 
-One side comes from the sampler and the losses that training uses. The other is written here from the definitions,
-in NumPy, so that a slip in either shows.
+One side comes from the sampler and the losses that training uses. The other is written here from the
+definitions, in NumPy, so that a slip in either shows.
 """
 
 from dataclasses import replace
@@ -26,12 +26,14 @@ FORWARD = Claim(
 )
 WEIGHT = Claim(
     "proposition-2",
-    "Ỹ − g is log dQ/dPᵘ + log Z on every path drawn under v ≠ u, so the log-variance loss is Var(Ỹ − g): (18).",
+    "Ỹ − g is log dQ/dPᵘ + log Z on every path drawn under v ≠ u, "
+    "so the log-variance loss is Var(Ỹ − g): (18).",
     "largest relative difference from the ratio of the transition densities, and from its variance",
 )
 FORMULA = Claim(
     "proposition-5-formula",
-    "At v = u the moment loss has the gradient (23), and log-variance has the same with −y₀ the batch's mean.",
+    "At v = u the moment loss has the gradient (23), "
+    "and log-variance has the same with −y₀ the batch's mean.",
     "largest relative difference between autograd and the formula",
 )
 CLAIMS = FORWARD, WEIGHT, FORMULA

@@ -1,7 +1,7 @@
 """Problem 4 on the chain, where it is exact: u*Δt is the mean of Q's step.
 
-One step of Q has the density exp(Vₙ − Vₙ₊₁ − fΔt) against one of P. Weighting single steps, not whole paths, keeps
-the weights near 1 in any dimension.
+One step of Q has the density exp(Vₙ − Vₙ₊₁ − fΔt) against one of P. Weighting single steps, not whole paths,
+keeps the weights near 1 in any dimension.
 """
 
 from functools import partial

@@ -1,7 +1,7 @@
 """Proposition 6: away from u*, relative entropy always has a slope.
 
-For a field ψ of constant length with ∫|ψ|²dt = 1, the relative entropy of u* + δψ is exactly ½δ², however ψ depends
-on x. Its derivative along ψ is then δ, and vanishes at u* alone.
+For a field ψ of constant length with ∫|ψ|²dt = 1, the relative entropy of u* + δψ is exactly ½δ², however ψ
+depends on x. Its derivative along ψ is then δ, and vanishes at u* alone.
 """
 
 from functools import partial

@@ -1,7 +1,8 @@
 """What vanishes at u*, and what does not: Problems 4 and 5, and Proposition 7.
 
-On a chain nothing vanishes exactly, since a shifted mean cannot reproduce Q's narrower or wider steps. What is left
-is of order Δt. So each check draws the same Brownian paths on two chains, one four times finer, and tests the rate.
+On a chain nothing vanishes exactly, since a shifted mean cannot reproduce Q's narrower or wider steps. What
+is left is of order Δt. So each check draws the same Brownian paths on two chains, one four times finer, and
+tests the rate.
 """
 
 from collections.abc import Callable
@@ -23,7 +24,10 @@ from hjb.validation.theory.window import Window
 from hjb.validation.walks import CPU, Walk, affordable, at_start
 
 _LEFT = "share of {} that is left on a chain four times finer: ¼ or less in theory, and 1 if it stayed"
-_FALL = "factor by which a path's squared gradient falls on a chain four times finer: 1 in theory, 4 if it vanished"
+_FALL = (
+    "factor by which a path's squared gradient falls on a chain four times finer: "
+    "1 in theory, 4 if it vanished"
+)
 _UPPER = "the squared gradient's upper decile"
 LAW = Claim(
     "problem-4", "The paths of u* have the law Q: KL(P^u* | Q) vanishes with Δt.", _LEFT.format("the KL")
@@ -167,7 +171,10 @@ def _judge(window: Window, steps: int, sample: Sample) -> list[Check]:
         RELATIVE_ENTROPY: stays(RELATIVE_ENTROPY, pathwise),
     }
     if (spread := log_weight[:, 0].var()) > 2:
-        reason = f"At {steps:,} steps the log-weights still have variance {spread:.2g}: too much to sample the weights."
+        reason = (
+            f"At {steps:,} steps the log-weights still have variance {spread:.2g}: "
+            "too much to sample the weights."
+        )
         checks |= {claim: claim.skip(reason) for claim in (VARIANCE, CROSS_ENTROPY)}
     if not _depends_on_state(window):
         reason = "Here u* hardly depends on x, and then relative entropy is free of noise too."

@@ -1,7 +1,7 @@
 """Identities between expectations, free of sampling error.
 
-Monte Carlo cannot tell these from near misses, since pathwise gradients and weights have heavy tails. So they are
-taken on the first three steps of the problem's chain, with the noise along one random direction and on a
+Monte Carlo cannot tell these from near misses, since pathwise gradients and weights have heavy tails. So they
+are taken on the first three steps of the problem's chain, with the noise along one random direction and on a
 Gauss–Hermite grid. That is a control problem in its own right, in any dimension.
 """
 
@@ -24,14 +24,19 @@ from hjb.validation.walks import cost_from, variant
 
 _MEASURE = "largest difference between the two sides over five controls, relative to their size"
 SIDES = {
+    Claim("problem-5-identity", "Importance sampling is unbiased under every control: (10).", _MEASURE): (
+        "Z without control",
+        "Z under u",
+    ),
     Claim(
-        "problem-5-identity", "Importance sampling is unbiased under every control: (10).", _MEASURE
-    ): ("Z without control", "Z under u"),
-    Claim(
-        "proposition-1", "The relative entropy KL(Pᵘ | Q) is J(u) + log Z: (16), with its sign mended.", _MEASURE
+        "proposition-1",
+        "The relative entropy KL(Pᵘ | Q) is J(u) + log Z: (16), with its sign mended.",
+        _MEASURE,
     ): ("KL(Pᵘ | Q)", "J(u) + log Z"),
     Claim(
-        "proposition-3", "At v = u the variance loss is the variance of the importance weight over Z²: (20).", _MEASURE
+        "proposition-3",
+        "At v = u the variance loss is the variance of the importance weight over Z²: (20).",
+        _MEASURE,
     ): ("Var dQ/dPᵘ", "Var(weight)/Z²"),
     Claim(
         "proposition-4",
@@ -39,9 +44,11 @@ SIDES = {
         _MEASURE,
     ): ("∇ relative entropy", "½∇ log-variance"),
     Claim(
-        "proposition-5", "At v = u the moment loss has the gradient of log-variance, whatever y₀: (22).", _MEASURE
+        "proposition-5",
+        "At v = u the moment loss has the gradient of log-variance, whatever y₀: (22).",
+        _MEASURE,
     ): ("∇ log-variance", "∇ moment"),
-}  # fmt: skip
+}
 
 STEPS = 3
 _ORDERS = 11, 14
@@ -87,7 +94,7 @@ def check_short_chain(problem: Problem, steps: int, seed: int) -> list[Check]:
 
 
 def _short_problems(short: Problem, direction: np.ndarray) -> Iterator[tuple[Problem, str]]:
-    """With the problem's own costs, scaled down; and then, in case those jump or are infinite, with smooth ones."""
+    """With the problem's own costs, scaled down; then, in case those are not smooth, with smooth ones."""
     nothing = Probe(short, direction, parameters(0, 0, 0))
     paths, weights = _on_grid(short, nothing, direction, _ORDERS[0])
     if paths.work.isfinite().all():

@@ -20,7 +20,8 @@ from hjb.validation.theory.short_chain import hermite_grid
 
 GROWTH = Claim(
     "proposition-8",
-    "Over M independent copies, the relative error of the log-variance, relative entropy and moment estimators "
+    "Over M independent copies, the relative error of the log-variance, "
+    "relative entropy and moment estimators "
     "stays bounded, while that of cross-entropy and variance grows exponentially.",
     "largest relative difference from the closed forms",
 )

@@ -1,7 +1,8 @@
 """The stretch of time on which the SDE's claims can be seen at an affordable step.
 
-Where g jumps, is infinite or is very steep, u* is singular at T, and nothing converges at its usual rate there. By
-dynamic programming, the problem on [0, 0.9 T] with V(·, 0.9 T) for g has the same V and u*, and is smooth.
+Where g jumps, is infinite or is very steep, u* is singular at T, and nothing converges at its usual rate
+there. By dynamic programming, the problem on [0, 0.9 T] with V(·, 0.9 T) for g has the same V and u*, and is
+smooth.
 """
 
 from dataclasses import dataclass
