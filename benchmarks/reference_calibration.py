@@ -1,6 +1,6 @@
 """Does the reported error hold? Solves random problems with known answers at the default tolerance.
 
-    python -m benchmarks.reference_calibration [--counts 240 60 20] [--seed 0]
+python -m benchmarks.reference_calibration [--counts 240 60 20] [--seed 0]
 """
 
 import argparse
@@ -38,13 +38,18 @@ def trial(known: Known, label: str, verbose: bool) -> Trial:
     misfit = np.abs(solution.value(x, t, outside="nearest") - known.value(x, t)) / solution.value_error(x, t)
     result = Trial(error / solution.error, np.quantile(misfit, 0.95), solution.converged, seconds)
     if verbose or result.ratio > 1 or not result.converged:
-        print(f"{label}: {solution}, true error {error:.1e}, field {result.field_ratio:.2g}, {seconds:.1f} s", flush=True)
+        print(
+            f"{label}: {solution}, true error {error:.1e}, field {result.field_ratio:.2g}, {seconds:.1f} s",
+            flush=True,
+        )
     return result
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--counts", type=int, nargs=3, default=[240, 60, 20], help="problems in 1, 2 and 3 dimensions")
+    parser.add_argument(
+        "--counts", type=int, nargs=3, default=[240, 60, 20], help="problems in 1, 2 and 3 dimensions"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true")
     arguments = parser.parse_args()

@@ -30,7 +30,9 @@ class Known:
     def control(self, x: np.ndarray, t: float) -> np.ndarray:
         """The SDE's u* = −σᵀ∇V, by differences of the known V."""
         h = 1e-3 * np.eye(self.problem.dim)
-        one, two = (np.array([self.value(x + k * e, t) - self.value(x - k * e, t) for e in h]) for k in (1, 2))
+        one, two = (
+            np.array([self.value(x + k * e, t) - self.value(x - k * e, t) for e in h]) for k in (1, 2)
+        )
         return -np.einsum("in,nim->nm", (8 * one - two) / 12e-3, self.problem.diffusion(x, t))
 
 

@@ -7,12 +7,13 @@ Douglas's factored form of a Crank–Nicolson step solves along one axis at a ti
 It leaves steady states alone, so a step may span many relaxation times of a metastable well.
 """
 
+from functools import partial
+
 import numpy as np
 
-from hjb import threads
 from hjb.kernels import kernel
 from hjb.reference.crank_nicolson import CrankNicolson
-from hjb.reference.interpolation import shares
+from hjb.reference.interpolation import in_shares
 from hjb.reference.scheme import FLOOR
 
 LINES = 48
@@ -22,23 +23,19 @@ LINES = 48
 class Alternating(CrankNicolson):
     name = "finite differences, linear, alternating directions"
 
-    def advance(self, density: np.ndarray, rates: np.ndarray, steps: np.ndarray) -> None:
+    def advance(
+        self, density: np.ndarray, rates: np.ndarray, steps: np.ndarray, rows: np.ndarray, slices: np.ndarray
+    ) -> None:
         dim, flat, table = density.ndim, density.ravel(), rates.reshape(len(rates), -1)
         strides, change = np.array(density.strides) // 8, np.empty(density.size)
-        ranges = shares(density.size, 3 * dim)
-        lines = [shares(density.size // count, 4 * count) for count in density.shape]
-        for dt in steps:
-            threads.parallel_map(
-                lambda part, dt=dt: _generate(flat, table, strides, dt, part.start, part.stop, change),  # type: ignore[misc]
-                ranges,
-            )
+        for dt, row in zip(steps, rows, strict=True):
+            in_shares(partial(_generate, flat, table, strides, dt, change), density.size, 3 * dim)
             for axis, count in enumerate(density.shape):
-                along = change, table[2 * axis], table[2 * axis + 1], table[-1], count, strides[axis]
-                threads.parallel_map(
-                    lambda part, dt=dt, along=along: _solve(*along, dt / 2, 1 / dim, part.start, part.stop),  # type: ignore[misc]
-                    lines[axis],
-                )
+                line = table[2 * axis], table[2 * axis + 1], table[-1], count, strides[axis]
+                in_shares(partial(_solve, change, *line, dt / 2, 1 / dim), density.size // count, 4 * count)
             flat += change
+            if row >= 0:
+                slices[row] = density
 
 
 @kernel(fastmath={"contract"})
@@ -47,9 +44,9 @@ def _generate(
     rates: np.ndarray,
     strides: np.ndarray,
     dt: float,
+    out: np.ndarray,
     begin: int,
     end: int,
-    out: np.ndarray,
 ) -> None:
     """out = Δt L ψ on begin:end. Rates across an edge are 0, so a line may run on into the next."""
     result, here, dying = out[begin:end], density[begin:end], rates[len(rates) - 1, begin:end]

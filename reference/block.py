@@ -109,7 +109,7 @@ class Block:
     def running_cost(self, y: np.ndarray, t: float) -> np.ndarray:
         """f, of shape (n,)."""
         cost = self.problem.running_cost
-        if cost.is_zero:
+        if self.free:
             return np.zeros(len(y))
         return cost(self.states(y), t) - (self.surplus and self.surplus * cost(self.anchor[None], t))
 
@@ -117,6 +117,11 @@ class Block:
         """g, of shape (n,)."""
         cost = self.problem.terminal_cost
         return cost(self.states(y)) - (self.surplus and self.surplus * cost(self.anchor[None]))
+
+    @cached_property
+    def free(self) -> bool:
+        """Whether there is no running cost."""
+        return self.problem.running_cost.is_zero
 
     @cached_property
     def times(self) -> np.ndarray:

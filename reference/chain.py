@@ -60,11 +60,18 @@ class Quadrature(Scheme):
             if move is None or block.timed or (n == 0 and self.survey.dynamics.rough):
                 t = n * block.horizon / steps
                 drift, covariance, cost = defined(block, y, t)
-                if n and self.survey.dynamics.rough:  # ψₙ has the same faults, and is integrated by the next step
+                if (
+                    n and self.survey.dynamics.rough
+                ):  # ψₙ has the same faults, and is integrated by the next step
                     level = cost.min()
                     both = self.sampled(partial(survival, t=t, level=level), grid)
-                    drift, cost = both[:, :-1], np.where(both[:, -1] > 0, level - np.log(both[:, -1]) / dt, cost)
-                if not self.monotone:  # a corner that Euler's step throws across the box would ring through it
+                    drift, cost = (
+                        both[:, :-1],
+                        np.where(both[:, -1] > 0, level - np.log(both[:, -1]) / dt, cost),
+                    )
+                if (
+                    not self.monotone
+                ):  # a corner that Euler's step throws across the box would ring through it
                     limit = grid.box.speed * grid.box.chart.stretch(grid.nodes)
                     drift = np.clip(drift, -limit, limit)
                 move = y + drift * dt, covariance * dt, cost * dt

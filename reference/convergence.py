@@ -1,8 +1,11 @@
 """From a scheme's answers at growing refinements to one answer and a bound on its error."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+
+from hjb.reference.interpolation import lagrange
 
 WINDOWS = (1, 3, 6)
 """How many of the finest levels an extrapolation may use."""
@@ -26,15 +29,17 @@ class Estimate:
     previous: np.ndarray
 
 
-def estimate(refinements: list[float], answers: list[float], series: float | None, *, erratic: bool) -> Estimate:
+def estimate(
+    refinements: list[float], answers: list[float], series: float | None, *, erratic: bool
+) -> Estimate:
     """The best estimate from three levels or more. `series` is p if the error is a series in refinement⁻ᵖ.
 
     The error is `erratic` if it depends on where a fault falls between the nodes.
     """
-    count, found = len(answers), []
-    sizes = np.array(refinements) ** -(series or 1.0)
+    found = []
+    sizes = tuple(each ** -(series or 1.0) for each in refinements)
     for window in (1,) if not series else (1, 2) if erratic else WINDOWS:
-        weights = np.array([_to_zero(sizes, max(0, end - window), end) for end in range(1, count + 1)][-5:])
+        weights = _weights(sizes, window)
         limits = weights @ (np.array(answers) - answers[-1])
         changes = np.abs(np.diff(limits))
         error = max(tail(changes), 2 * changes[-3:].max(), changes[0] / 2) if erratic else tail(changes[-3:])
@@ -55,10 +60,11 @@ def tail(changes: np.ndarray) -> float:
     return float(max(1.5 * changes[-1], changes[-2] / (2 if len(shrunk) > 1 and shrunk.all() else 1)))
 
 
-def _to_zero(sizes: np.ndarray, begin: int, end: int) -> np.ndarray:
-    """Weights that extrapolate the levels begin:end to size 0."""
-    weights = np.zeros(len(sizes))
-    for i in range(begin, end):
-        others = np.delete(sizes[begin:end], i - begin)
-        weights[i] = np.prod(others / (others - sizes[i]))
-    return weights
+@lru_cache(maxsize=512)
+def _weights(sizes: tuple[float, ...], window: int) -> np.ndarray:
+    """For each of the last five levels, weights that extrapolate it and those before it to size 0."""
+    weights = np.zeros((len(sizes), len(sizes)))
+    for end, row in enumerate(weights, 1):
+        begin = max(0, end - window)
+        row[begin:end] = lagrange(-np.array(sizes[begin:end]), np.zeros(1), window)[1][0]
+    return weights[-5:]

@@ -51,7 +51,8 @@ class Convolution(Quadrature):
                     travel = self.survey.box.speed * self.block.horizon / steps / grid.spacing
                     damping = np.clip(0.04 * travel - 5 * widths**2, 0, 0.5)
                     bells = [
-                        bell(*each, self._reach, finer) for each in zip(grid.shape, widths, damping, strict=True)
+                        bell(*each, self._reach, finer)
+                        for each in zip(grid.shape, widths, damping, strict=True)
                     ]
             smooth = density
             for axis in range(density.ndim - 1, -1, -1):

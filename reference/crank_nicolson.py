@@ -38,28 +38,28 @@ class CrankNicolson(Scheme):
         nodes = grid.size * self.block.dim
         return self._steps * refinement * (1e-4 + 4e-8 * nodes if self.block.timed else 6e-9 * nodes)
 
-    def advance(self, density: np.ndarray, rates: np.ndarray, steps: np.ndarray) -> None:
-        """Take ψ back by each Δt in `steps`, in place."""
-        _march(density, rates, steps)
+    def advance(
+        self, density: np.ndarray, rates: np.ndarray, steps: np.ndarray, rows: np.ndarray, slices: np.ndarray
+    ) -> None:
+        """Take ψ back by each Δt in `steps`, in place. After each, copy it to its row of `slices`, unless that is −1."""
+        _march(density, rates, steps, rows, slices)
 
     def run(self, grid: Grid, refinement: float, like: Table | None = None) -> Table:
         block, times = self.block, timeline(self.block, self._steps, refinement)
-        steps = len(times) - 1
-        most = min((128, 64, 32)[block.dim - 1] * (4 if block.timed else 1), slices_that_fit(grid))
-        kept = np.unique(np.linspace(0, steps, min(steps, most) + 1).round().astype(int))
+        count = len(times) - 1
+        most = min((96, 64, 32)[block.dim - 1] * (4 if block.timed else 1), slices_that_fit(grid), count)
+        kept, rows = np.arange(most + 1) * count // most, np.full(count + 1, -1)
+        rows[kept] = np.arange(most + 1)
         density, shift = self.final_density(grid, sharp=False)
-        values, rates = np.empty((len(kept), 1, *grid.shape)), None
-        shifts = np.full(len(kept), shift)
+        values = np.empty((len(kept), 1, *grid.shape))
         values[-1, 0] = density
-        for row in range(len(kept) - 2, -1, -1):
-            span = times[kept[row] : kept[row + 1] + 1][::-1]
-            for part in np.c_[span[:-1], span[1:]] if block.timed else [span]:
-                if rates is None or block.timed:
-                    rates, level = self._rates(grid, (part[0] + part[-1]) / 2)
-                    density[rates[-1] >= DEADLY] = 0
-                self.advance(density, rates, part[:-1] - part[1:])
-                shift += level * (part[0] - part[-1])
-            values[row, 0], shifts[row] = density, shift
+        steps, rows, levels = np.diff(times)[::-1].copy(), rows[-2::-1].copy(), np.empty(count)
+        for n in range(count if block.timed else 1):
+            part = slice(n, n + 1 if block.timed else count)
+            rates, levels[part] = self._rates(grid, times[count - n] - steps[n] / 2)
+            density[rates[-1] >= DEADLY] = 0
+            self.advance(density, rates, steps[part], rows[part], values.reshape(-1, *grid.shape))
+        shifts = shift + np.r_[0, np.cumsum(levels * steps)][count - kept]
         if not density[grid.start] > 1e30 * FLOOR:
             raise Unresolved
         minus_log(values, out=values)
@@ -101,15 +101,17 @@ class CrankNicolson(Scheme):
 
 
 @kernel(fastmath={"contract"})
-def _march(density: np.ndarray, rates: np.ndarray, steps: np.ndarray) -> None:
+def _march(
+    density: np.ndarray, rates: np.ndarray, steps: np.ndarray, rows: np.ndarray, slices: np.ndarray
+) -> None:
     """ψ ← 2(1 − ½Δt L)⁻¹ψ − ψ for each Δt in `steps`.
 
     The elimination carries each row's excess over its neighbours, so it never subtracts, however stiff L is.
     """
     count = len(density)
     upper, solved = np.empty(count), np.empty(count)
-    for dt in steps:
-        half, slack, below = dt / 2, 1.0, 0.0
+    for n in range(len(steps)):
+        half, slack, below = steps[n] / 2, 1.0, 0.0
         for i in range(count):
             down, up = half * rates[0, i], half * rates[1, i]
             excess = 1 + half * rates[2, i] + down * slack
@@ -120,3 +122,5 @@ def _march(density: np.ndarray, rates: np.ndarray, steps: np.ndarray) -> None:
         for i in range(count - 1, -1, -1):
             above = solved[i] + upper[i] * above
             density[i] = 2 * above - density[i]
+        for i in range(count if rows[n] >= 0 else 0):
+            slices[rows[n], i] = density[i]

@@ -12,10 +12,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from hjb import threads
 from hjb.reference.errors import Unresolved
 from hjb.reference.grid import Grid
-from hjb.reference.interpolation import lagrange, shares
+from hjb.reference.interpolation import in_shares, lagrange
 from hjb.reference.scheme import FLOOR, Scheme, minus_log
 from hjb.reference.stencils import GHOSTS, fill_ghosts, linear_stage, nonlinear_stage
 from hjb.reference.table import Table, slices_that_fit
@@ -129,9 +128,6 @@ class _March:
         self.logarithmic, self.replay = logarithmic, replay
         self.schedule: list[float] = []
         self.control_pace: float | None = None
-        skip = GHOSTS * int(self.strides.sum())
-        parts = shares(padded.size - 2 * skip, start.ndim * (8 if logarithmic else 2))
-        self.parts = [(part.start + skip, part.stop + skip) for part in parts]
 
     @property
     def now(self) -> np.ndarray:
@@ -141,9 +137,11 @@ class _March:
         arrays = self.arrays[0], self.arrays[source], self.arrays[target], rates, self.strides
         stage = nonlinear_stage if self.logarithmic else linear_stage
         fill_ghosts(self.arrays[source], self.shape, self.logarithmic)
-        if len(self.parts) == 1:
-            return float(stage(*arrays, *self.parts[0], keep, dt))
-        return max(threads.parallel_map(lambda part: float(stage(*arrays, *part, keep, dt)), self.parts))
+        skip = GHOSTS * int(self.strides.sum())
+        count, cost = len(arrays[0]) - 2 * skip, len(self.shape) * (8 if self.logarithmic else 2)
+        return max(
+            in_shares(lambda begin, end: stage(*arrays, begin + skip, end + skip, keep, dt), count, cost)
+        )
 
     def advance(
         self, rates: Callable[[float], np.ndarray], span: float, pace: float, most_steps: float

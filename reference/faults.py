@@ -60,7 +60,9 @@ def _hiding(lines: np.ndarray, noise: np.ndarray) -> float:
         s = 2**power
         # Half a stride's phases are as good as all.
         every, s = (lines[:: s // 2], 2) if s > 2 else (lines, s)
-        l5, l3, l1, mid, r1, r3, r5 = (every[(5 + k) * s : len(every) - (5 - k) * s] for k in (-5, -3, -1, 0, 1, 3, 5))
+        l5, l3, l1, mid, r1, r3, r5 = (
+            every[(5 + k) * s : len(every) - (5 - k) * s] for k in (-5, -3, -1, 0, 1, 3, 5)
+        )
         misfit = np.abs(mid - (9 * (l1 + r1) - l3 - r3) / 16)
         seen = np.abs(l5 - 4 * (l3 + r1) + 6 * l1 + r3) + np.abs(r5 - 4 * (r3 + l1) + 6 * r1 + l3)
         if (misfit > 2 * seen + noise[:: 2**power // s][5 * s : -5 * s]).any():
@@ -73,7 +75,9 @@ def dynamics_texture(block: Block, box: Box) -> Texture:
 
     def field(z: np.ndarray, t: float) -> np.ndarray:
         drift, covariance, cost = defined(block, box.chart.outward(z), t)
-        noise = [] if block.additive else (covariance / np.outer(block.scale, block.scale)).reshape(len(z), -1).T
+        noise = (
+            [] if block.additive else (covariance / np.outer(block.scale, block.scale)).reshape(len(z), -1).T
+        )
         return block.horizon * np.array([*(drift / block.scale).T, cost, *noise]).T
 
     found = [texture(partial(field, t=t), block, box) for t in block.times[:3]]

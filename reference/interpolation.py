@@ -1,12 +1,16 @@
 """Lagrange interpolation on grids: along one axis at a time, or at scattered points."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from hjb import threads
 from hjb.kernels import kernel
 
+Result = TypeVar("Result")
 Stencil = tuple[np.ndarray, np.ndarray]
 """For each result, the index of its first node (m,) and the weights (m, width) from there on."""
 
@@ -34,16 +38,15 @@ def along(values: np.ndarray, axis: int, stencil: Stencil) -> np.ndarray:
     lines = np.ascontiguousarray(values).reshape(math.prod(before), -1, math.prod(after))
     first, weights = stencil[0], np.ascontiguousarray(stencil[1])
     result = np.empty((len(lines), len(first), lines.shape[2]))
-    threads.parallel_map(
-        lambda part: _along(lines, first, weights, part.start, part.stop, result),
-        shares(len(first), 0.2 * weights.shape[1] * result[:, 0].size),
+    in_shares(
+        partial(_along, lines, first, weights, result), len(first), 0.2 * weights.shape[1] * result[:, 0].size
     )
     return result.reshape(*before, -1, *after)
 
 
 @kernel(fastmath=FAST)
 def _along(
-    lines: np.ndarray, first: np.ndarray, weights: np.ndarray, begin: int, end: int, result: np.ndarray
+    lines: np.ndarray, first: np.ndarray, weights: np.ndarray, result: np.ndarray, begin: int, end: int
 ) -> None:
     for i in range(lines.shape[0]):
         for j in range(begin, end):
@@ -95,7 +98,7 @@ def _row(values: np.ndarray, first: int, w: tuple[float, ...]) -> float:
 
 
 @kernel(fastmath=FAST)
-def at_indices(values: np.ndarray, shape: np.ndarray, index: np.ndarray, result: np.ndarray) -> None:
+def _at_indices(values: np.ndarray, shape: np.ndarray, index: np.ndarray, result: np.ndarray) -> None:
     """Interpolate flat `values` on a grid of `shape` at fractional indices (n, k) into `result` (n,)."""
     dim, last = len(shape), shape[-1]
     for point in range(len(index)):
@@ -119,9 +122,7 @@ def interpolate(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     """`values` on a grid at fractional indices (n, k), clamped to the grid, to sixth order."""
     flat, shape, result = values.ravel(), np.array(values.shape), np.empty(len(index))
     index = np.ascontiguousarray(index)
-    threads.parallel_map(
-        lambda part: at_indices(flat, shape, index[part], result[part]), shares(len(index), 6**values.ndim)
-    )
+    in_shares(lambda a, b: _at_indices(flat, shape, index[a:b], result[a:b]), len(index), 6**values.ndim)
     return result
 
 
@@ -129,9 +130,7 @@ def gradient(values: np.ndarray, index: np.ndarray) -> tuple[np.ndarray, np.ndar
     """The interpolant (n,) at fractional indices (n, k) and its slope per cell (n, k), both to sixth order."""
     flat, shape, result = values.ravel(), np.array(values.shape), np.empty((len(index), 4))
     index = np.ascontiguousarray(index)
-    threads.parallel_map(
-        lambda part: _gradient(flat, shape, index[part], result[part]), shares(len(index), 7**values.ndim)
-    )
+    in_shares(lambda a, b: _gradient(flat, shape, index[a:b], result[a:b]), len(index), 7**values.ndim)
     return result[:, 0], result[:, 4 - values.ndim :]
 
 
@@ -171,7 +170,9 @@ def _gradient(values: np.ndarray, shape: np.ndarray, index: np.ndarray, result: 
         result[point, 0], result[point, 1], result[point, 2], result[point, 3] = total, across, down, ahead
 
 
-def shares(count: int, cost: float) -> list[slice]:
-    """`range(count)` in one slice for each thread, unless the work, at `cost` ns an item, is too little."""
-    parts = int(min(threads.count(), 1 + count * cost / 400_000))
-    return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
+def in_shares(work: Callable[[int, int], Result], count: int, cost: float) -> list[Result]:
+    """`work(begin, end)` on a share of `range(count)` for each thread, unless at `cost` ns an item it is too little."""
+    parts = int(min(threads.count(), 1 + count * cost / 400_000)) if count * cost > 400_000 else 1
+    if parts == 1:
+        return [work(0, count)]
+    return threads.parallel_map(lambda i: work(count * i // parts, count * (i + 1) // parts), range(parts))

@@ -86,7 +86,7 @@ class Ladder:
     def _run(self, refined: float, box: Box | None = None, like: Table | None = None) -> Table:
         grid = self._grid(refined, box)
         work = self.scheme.cost(grid, refined)
-        if grid.size > MOST_NODES or work > WORK or not (box or self.scheme.sees_end(grid)):
+        if grid.size > MOST_NODES or work > WORK or not (len(self.rungs) > 1 or self.scheme.sees_end(grid)):
             raise Unresolved
         with self._lock:
             self.spent += work
@@ -168,7 +168,11 @@ def race(
         error = ladder.found.error if ladder.found else 1.0
         work = ladder.spent + ahead.get(ladder, 0.0)
         handicap = work if ladder is ladders[0] else 3 * work + 0.3
-        return handicap * (1 if ladder.rungs else 1 + ladder.failures / 3) * (1 + math.log10(max(error / tol, 1))) ** 2
+        return (
+            handicap
+            * (1 if ladder.rungs else 1 + ladder.failures / 3)
+            * (1 + math.log10(max(error / tol, 1))) ** 2
+        )
 
     while (leader := min(ladders, key=lambda ladder: ladder.error)).error > tol:
         left = WORK - max(sum(ladder.spent for ladder in ladders), (time.monotonic() - began) / PATIENCE)

@@ -52,7 +52,9 @@ def schemes(
     if steps:
         return [rule(block, found, steps, accuracy) for rule in rules]
     chosen = [kind(block, found, None, accuracy) for kind in differences if method != "quadrature"]
-    limits: list[Scheme] = [Extrapolated(block, found, None, accuracy, rule) for rule in rules if method != "fd"]
+    limits: list[Scheme] = [
+        Extrapolated(block, found, None, accuracy, rule) for rule in rules if method != "fd"
+    ]
     # Only the trapezoid rule bears a deep tail together with a jump in g.
     return limits + chosen if found.effort > DEEP and rough and block.dim == 1 else chosen + limits
 

@@ -29,9 +29,10 @@ class Linear:
         drift[:dim, :dim] = (block.drift(steps, t) - block.drift(-steps, t)).T / (2 * block.scale)
         drift[:dim, dim] = block.drift(np.zeros((1, dim)), t)[0]
         covariance[:dim, :dim] = block.covariance(np.zeros((1, dim)), t)[0]
-        free = block.problem.running_cost.is_zero
         return cls(
-            drift, covariance, 0 * drift if free else fit_form(partial(block.running_cost, t=t), block.scale)
+            drift,
+            covariance,
+            0 * drift if block.free else fit_form(partial(block.running_cost, t=t), block.scale),
         )
 
 

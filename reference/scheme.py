@@ -59,7 +59,9 @@ class Scheme(ABC):
     @property
     def widest(self) -> np.ndarray:
         """The largest spacing (k,) at which no feature of the coefficients is lost between the nodes."""
-        return np.minimum(self.survey.dynamics.spacing, np.inf if self.integrates_end else self.survey.end.spacing)
+        return np.minimum(
+            self.survey.dynamics.spacing, np.inf if self.integrates_end else self.survey.end.spacing
+        )
 
     def sees_end(self, grid: Grid) -> bool:
         """Whether the nodes tell what g is where likely paths end."""

@@ -84,7 +84,9 @@ class Stepper:
     def step(self, y: np.ndarray, n: int, pushes: np.ndarray) -> np.ndarray:
         block, dt, noise = self.block, self.dt, self.noise(y, n)
         flow = block.drift(y, n * dt) * dt
-        move = flow + (np.dot(pushes, noise[0].T) if len(noise) == 1 else np.einsum("nij,nj->ni", noise, pushes))
+        move = flow + (
+            np.dot(pushes, noise[0].T) if len(noise) == 1 else np.einsum("nij,nj->ni", noise, pushes)
+        )
         if not self.euler:
             # Heun's step, or a backward Euler step along the secant where the drift is too stiff for it.
             change = block.drift(self._inside(y, y + move), n * dt) * dt - flow
@@ -126,18 +128,22 @@ class Stepper:
         block, dim = self.block, self.block.dim
         cells, brood = (40, 22, 11)[dim - 1], 4 + dim
         y, pushes, cost, running = np.zeros((1, dim)), np.zeros((1, dim)), np.zeros(1), np.zeros(1)
-        history = []
+        history, sizes = [], math.sqrt(budget / dim) * np.geomspace(0.02, 0.7, 64)
+        places = (cells + 1) ** np.arange(dim)
         for n in range(self.legs):
             parent = np.repeat(np.arange(len(y)), max(brood, 64 // len(y)))
             kind = (np.arange(len(parent)) % brood)[:, None]
-            size = math.sqrt(budget / dim) * np.geomspace(0.02, 0.7, 64)[random.integers(64, size=kind.shape)]
+            size = sizes[(64 * random.random(kind.shape)).astype(int)]
             # A child drifts, or pushes on much as its parent did, or tries something new.
             again = pushes[parent] * random.uniform(0.5, 1.6, kind.shape)
             fresh = size * random.standard_normal((len(parent), dim))
             pushes = np.where(kind > 2, fresh, (kind > 0) * again + (kind == 2) * fresh / 4)
-            pushes *= np.diagonal(self.noise(y[parent], n), axis1=1, axis2=2) > 0
+            pushes *= self.noise(y[parent], n).diagonal(0, 1, 2) > 0
             toll = (block.running_cost(y, n * self.dt) * self.dt)[parent]
-            cost, running = cost[parent] + toll + 0.5 * np.einsum("nk,nk->n", pushes, pushes), running[parent] + toll
+            cost, running = (
+                cost[parent] + toll + 0.5 * np.einsum("nk,nk->n", pushes, pushes),
+                running[parent] + toll,
+            )
             y = self.step(y[parent], n, pushes)
             z = self.chart.inward(y)
             sound = np.flatnonzero((np.abs(y).sum(1) < ESCAPED) & np.isfinite(cost))
@@ -145,7 +151,7 @@ class Stepper:
                 return self.travel(np.zeros((self.legs, 1, dim)), y[:0])
             sound = sound[cost[sound] <= cost[sound].min() + budget]
             z = z[sound] - z[sound].min(0)
-            cell = (z * cells / (z.max(0) + 1e-300) + random.random(dim)).astype(int) @ (cells + 1) ** np.arange(dim)
+            cell = (z * cells / (z.max(0) + 1e-300) + random.random(dim)).astype(int) @ places
             order, winners = np.argsort(-cost[sound]), np.full((cells + 1) ** dim, -1)
             winners[cell[order]] = sound[order]
             kept = winners[winners >= 0]

@@ -133,7 +133,9 @@ class Solution:
 
     def _states(self, shares: np.ndarray) -> np.ndarray:
         """One typical state for each share of the horizon."""
-        y = np.hstack([typical(piece.part, shares, piece.copies).reshape(len(shares), -1) for piece in self.pieces])
+        y = np.hstack(
+            [typical(piece.part, shares, piece.copies).reshape(len(shares), -1) for piece in self.pieces]
+        )
         return self.problem.start + np.linalg.solve(np.hstack([piece.dual for piece in self.pieces]).T, y.T).T
 
     def _each(

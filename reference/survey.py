@@ -38,7 +38,9 @@ class Survey:
     end: Texture
 
 
-def survey(block: Block, chart: Chart, steps: int | None, tol: float, region: np.ndarray | None = None) -> Survey:
+def survey(
+    block: Block, chart: Chart, steps: int | None, tol: float, region: np.ndarray | None = None
+) -> Survey:
     """Survey the SDE, or its chain of `steps` steps, for a box that loses far less than `tol` of Z."""
     dim = block.dim
     depth = max(-math.log(min(tol, 0.01)) + 6, (50, 16, 0)[dim - 1])
@@ -66,7 +68,9 @@ def survey(block: Block, chart: Chart, steps: int | None, tol: float, region: np
     box = box if region is None else _covering(box, block, region)
     ceiling = troop.final[action <= action[0] + depth].max() + 30 if dim > 1 and region is None else math.inf
     end = texture(lambda z: final_cost(block, chart, z)[:, None], block, box)
-    return Survey(box, likely, rate, control, troop.effort[0], ceiling, dynamics_texture(block.line, box), end)
+    return Survey(
+        box, likely, rate, control, troop.effort[0], ceiling, dynamics_texture(block.line, box), end
+    )
 
 
 def _covering(box: Box, block: Block, region: np.ndarray) -> Box:
@@ -103,7 +107,10 @@ def _evolve(stepper: Stepper, depth: float) -> tuple[Scouts, np.ndarray, np.ndar
     _refuse(block, troop, idle, troop.action.min(), stepper.euler)
     leader = troop.action.argmin()
     gain = troop.action[leader] - np.nanmin(troop.running + troop.final)
-    flooded = stepper.flood(random, depth + (gain if gain < 200 else 200))
+    # On a line, the first scouts have already gone wherever so small a gain could lure a path.
+    flooded = troop.only(np.array([leader]))
+    if dim > 1 or not gain < depth / 3:
+        flooded = stepper.flood(random, depth + (gain if gain < 200 else 200))
     troop, best, hull, calm = troop + flooded, np.inf, np.zeros((2, dim)), 0
     for generation in range(80):
         order = np.argsort(troop.action)
@@ -115,7 +122,9 @@ def _evolve(stepper: Stepper, depth: float) -> tuple[Scouts, np.ndarray, np.ndar
             calm = calm + 1 if settled and best - least < depth / 10 else 0
             # Parents are the best scouts, and the good ones that went farthest along each axis.
             farthest = np.hstack([troop.paths[:, good].min(0), -troop.paths[:, good].max(0)]).argsort(0)[:4]
-            order = np.r_[order[: max(16, np.sum(troop.action <= least + depth / 2))][:count], good[farthest.ravel()]]
+            order = np.r_[
+                order[: max(16, np.sum(troop.action <= least + depth / 2))][:count], good[farthest.ravel()]
+            ]
         elif generation > 8:
             raise SolveError(
                 "Z is 0: no path was found on which the cost is finite. "

@@ -37,7 +37,9 @@ class Tabulated:
         scheme, box = self.scheme, self.table.grid.box
         block, random = scheme.block, np.random.default_rng(0)
         legs = 16 * int(np.clip(block.horizon * scheme.survey.stiffness / 16, 2, 100))
-        stepper = Stepper(block, box.chart, min(legs, scheme.steps or legs), euler=(scheme.steps or np.inf) <= legs)
+        stepper = Stepper(
+            block, box.chart, min(legs, scheme.steps or legs), euler=(scheme.steps or np.inf) <= legs
+        )
         corners, paths = box.chart.outward(box.edges), np.zeros((stepper.legs + 1, 128, block.dim))
         with np.errstate(all="ignore"):
             for n, y in enumerate(paths[:-1]):

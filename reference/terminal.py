@@ -133,7 +133,9 @@ def final_density(
     for points, terms in masses(block, grid, accuracy, ceiling):
         if terms.max() > top + 1:
             density, top = density * np.exp(top - terms.max()), terms.max()
-        index = np.ascontiguousarray(points.transpose(2, 0, 1) / grid.spacing[:, None] + np.c_[list(grid.start)])
+        index = np.ascontiguousarray(
+            points.transpose(2, 0, 1) / grid.spacing[:, None] + np.c_[list(grid.start)]
+        )
         mass = np.ascontiguousarray(np.exp(terms - top).reshape(-1, len(index)).T)
         _spread(index, mass, np.array(grid.shape), density.ravel())
     if top == -1e300:

@@ -6,11 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from hjb import threads
 from hjb.kernels import kernel
 from hjb.reference.chain import Quadrature, Step
 from hjb.reference.grid import Box, Grid
-from hjb.reference.interpolation import shares
+from hjb.reference.interpolation import in_shares
 from hjb.reference.terminal import final_cost, masses
 
 NEGLIGIBLE = 34.0
@@ -62,7 +61,9 @@ class Trapezoid(Quadrature):
         """Ascending states and log weights for the measure e^{−g} dy."""
         assert self.accuracy is not None
         batches = [(np.zeros(1), np.full(1, -np.inf)), *masses(self.block, grid, self.accuracy)]
-        z, terms = (np.concatenate([each.ravel() for each in column]) for column in zip(*batches, strict=True))
+        z, terms = (
+            np.concatenate([each.ravel() for each in column]) for column in zip(*batches, strict=True)
+        )
         kept = (terms > -np.inf) | (np.arange(len(z)) == 0)
         z, terms = z[kept, None], terms[kept]
         chart, order = grid.box.chart, np.argsort(z[:, 0])
@@ -76,14 +77,14 @@ def average(nodes: np.ndarray, terms: np.ndarray, mean: np.ndarray, width: np.nd
     while len(level) > 1:
         levels.append(level := np.maximum(level[::2], level[1::2]))
     tree, result = np.concatenate([level, *levels[::-1]]), np.empty((len(mean), 2))
-    threads.parallel_map(
-        lambda part: _average(nodes, tree, mean[part], width[part], result[part]), shares(len(mean), 300)
-    )
+    in_shares(lambda a, b: _average(nodes, tree, mean[a:b], width[a:b], result[a:b]), len(mean), 300)
     return result
 
 
 @kernel(fastmath={"contract", "arcp"})
-def _average(nodes: np.ndarray, tree: np.ndarray, mean: np.ndarray, width: np.ndarray, result: np.ndarray) -> None:
+def _average(
+    nodes: np.ndarray, tree: np.ndarray, mean: np.ndarray, width: np.ndarray, result: np.ndarray
+) -> None:
     """No fixed band is wide enough for every tail, so this searches all nodes, by branch and bound.
 
     `tree` is a binary heap of maxima whose leaves are the terms. A branch is skipped if even its largest term,
