@@ -47,7 +47,7 @@ _LOOKS: dict[str, dict[str, Any]] = {
 @contextmanager
 def _styled() -> Iterator[None]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.filterwarnings("ignore", "Glyph")
+        warnings.filterwarnings("ignore", "Glyph|Creating legend")
         yield
 
 

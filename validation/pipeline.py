@@ -107,7 +107,7 @@ def validate(
         control=candidate.name,
         references={"sde": _entry(truth.sde), "chain": _entry(truth.chain)},
         scores=findings.scores,
-        diagnosis=(*remarks, *findings.diagnosis),
+        diagnosis=(*remarks, *findings.diagnosis, *truth.cautions),
         provenance=provenance,
         pictures=tuple(findings.pictures),
     )

@@ -24,7 +24,7 @@ class Report:
         references: For "sde" and "chain": `log_z`, `error` and `method`, or else the `reason` why there is
             none.
         scores: For u = 0, u and u*: the `cost` J on the chain, and with a reference the L² `error`.
-        diagnosis: Why the control failed, where a usual reason fits.
+        diagnosis: Why the control failed, where a usual reason fits, and any caution.
         provenance: The seed, the steps, the versions, the seconds, and the command that repeats it.
     """
 
@@ -143,7 +143,8 @@ class Report:
         lines = [f"{'check':<32}{'verdict':<14}{'statistic':>10}  {'interval':<22}{'tolerance':>9}"]
         for about_control in (True, False):
             lines += [*(_row(check) for check in self.checks if check.about_control == about_control), ""]
-        lines += [entry["reason"] for entry in self.references.values() if "reason" in entry][:1]
+        reasons = [entry["reason"] for entry in self.references.values() if "reason" in entry]
+        lines += [reason for reason in reasons[:1] if reason not in self.diagnosis]
         if not self.has_reference:
             lines += [self[name].note for name in self._ids("pass") if self[name].about_control]
         if (bias := self.time_step_bias) is not None:

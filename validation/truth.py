@@ -11,6 +11,8 @@ from hjb import reference
 from hjb.errors import SolveError
 from hjb.problem import Problem
 
+_COARSE = 0.5
+
 
 @dataclass(frozen=True)
 class Field:
@@ -46,6 +48,10 @@ class Field:
         )
 
 
+class Fault(str):
+    """Why a method that applies gave no reference. The problem itself is then in doubt."""
+
+
 @dataclass(frozen=True)
 class Truth:
     """Whichever references exist. In place of a missing one stands the reason."""
@@ -58,6 +64,17 @@ class Truth:
         """With a `spread` of the starts, the references also cover those."""
         region = None if spread is None else (problem.start - 4.5 * spread, problem.start + 4.5 * spread)
         return cls(solved(problem, None, region), solved(problem, steps, region))
+
+    @property
+    def cautions(self) -> list[str]:
+        """What a reader should know before any verdict."""
+        if not (isinstance(self.sde, Field) and isinstance(self.chain, Field)):
+            return [str(reason) for reason in (self.sde, self.chain) if isinstance(reason, Fault)][:1]
+        bias = self.chain.solution.log_z - self.sde.solution.log_z
+        coarse = (
+            f"The verdict is about a chain whose log Z is {bias:+.2g} from the SDE's. More steps narrow that."
+        )
+        return [coarse] if abs(bias) > _COARSE else []
 
     @property
     def nearest(self) -> Field | None:
@@ -73,4 +90,5 @@ def solved(
         with warnings.catch_warnings(action="ignore", category=reference.AccuracyWarning):
             return Field(reference.solve(problem, steps=steps, region=region))
     except SolveError as fault:
-        return f"The {'SDE' if steps is None else 'chain'} has no reference. {fault}"
+        kind = str if isinstance(fault, reference.NoReference) else Fault
+        return kind(f"The {'SDE' if steps is None else 'chain'} has no reference. {fault}")

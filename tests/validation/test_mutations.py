@@ -90,6 +90,10 @@ def value_of_another_problem(patch):
     )
 
 
+def inverted_variance_loss(patch):
+    patch.setattr(losses, "variance", lambda paths: (paths.log_z - paths.log_weight).exp().var())
+
+
 def noiseless_losses(patch):
     """Every loss that should stay noisy at u* is swapped for one that does not."""
     patch.setattr(losses, "cross_entropy", losses.log_variance)
@@ -116,6 +120,7 @@ MUTATIONS = {
     dropped_running_cost: "problem-1 proposition-2 control-log-z",
     nine_tenths: "equation-12 problem-3 problem-3-generalised problem-4-step proposition-7-variance",
     value_of_another_problem: "problem-2 problem-5",
+    inverted_variance_loss: "proposition-3-losses",
     noiseless_losses: "proposition-7-cross-entropy proposition-7-moment-off proposition-7-relative-entropy",
 }
 """Each slip, and checks that must catch it."""

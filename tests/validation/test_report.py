@@ -77,6 +77,18 @@ def test_without_a_reference_the_report_is_at_best_inconclusive():
         report.assert_passed()
 
 
+def test_a_coarse_chain_comes_with_a_caution(plane_report):
+    report = validation.validate(hjb.load_problem("ou-linear", dim=2), "reference", steps=1)
+    assert "More steps" in report.diagnosis[0] and not plane_report.diagnosis
+
+
+def test_a_problem_without_an_optimum_is_not_blamed_on_the_control_alone():
+    report = validation.validate(
+        hjb.Problem(dim=1, horizon=1, start=0, steps=10, terminal_cost="-x**4"), "zero"
+    )
+    assert report.verdict != "pass" and "Z is infinite" in report.diagnosis[-1]
+
+
 class Tags(HTMLParser):
     def __init__(self, page):
         super().__init__()

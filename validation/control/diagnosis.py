@@ -23,7 +23,7 @@ def diagnose(trial: Trial, candidate: Candidate, truth: Truth, found: Agreement)
     error, profile = sample["error"].mean(), sample["profile"].mean(0)[:, 0]
     if not np.isfinite(error):
         share, first = np.mean(~np.isfinite(sample["error"])), trial.times[np.argmax(~np.isfinite(profile))]
-        return [f"It is not finite on {share:.1%} of the optimal paths, first at t = {first:.3g}."]
+        return [f"It is vast or not finite on {share:.1%} of the optimal paths, first at t = {first:.3g}."]
     moments, energy = sample["moments"].mean(0), sample["energy"].mean()
     idle = np.trace(moments[0]) < 1e-3 * np.trace(moments[2])
     if found.error.verdict == "fail":
@@ -35,8 +35,10 @@ def diagnose(trial: Trial, candidate: Candidate, truth: Truth, found: Agreement)
             # A mended control must be clearly better, or one that barely fails would get every diagnosis.
             mended = _mended(trial, candidate, truth, moments, min(tolerance, error / 2))
             reasons += [mended] if mended else [*_when(trial, profile, tolerance), *_where(moments)]
+    if found.own is not None and (lost := np.mean(~np.isfinite(found.own["final"]).all(1))):
+        reasons.append(f"{lost:.1%} of its own paths blow up.")
     if found.coverage.verdict != "fail":
-        return reasons
+        return reasons or [f"No usual slip explains it. {found.error.note}"]
     missed = f"It practically never visits {found.coverage.statistic:.0%} of the optimal paths"
     if not idle and found.own is not None and _unevenness(found.own) < 1 + 1.5 * _unevenness(sample):
         return [

@@ -82,6 +82,10 @@ def check_log_z(
         )
     except SolveError as fault:
         return LOG_Z.undecided(str(fault))
+    if check.verdict == "inconclusive" and not thorough:
+        return replace(
+            check, note=f"{check.note} The control has failed already, so no more paths were drawn."
+        )
     if check.verdict == "pass" or trial.spread is not None:
         return check
     if (spread := np.var(optimal["log_weight"][np.isfinite(optimal["log_weight"])])) > _TOO_COARSE:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy import special
 
 from hjb import neural
 from hjb.neural import Paths, losses
@@ -30,13 +31,18 @@ WEIGHT = Claim(
     "so the log-variance loss is Var(Ỹ − g): (18).",
     "largest relative difference from the ratio of the transition densities, and from its variance",
 )
+LOSSES = Claim(
+    "proposition-3-losses",
+    "The cross-entropy, variance and moment losses that training uses are (14), (15) and (19).",
+    "largest relative difference from their definitions, on one batch drawn under v ≠ u",
+)
 FORMULA = Claim(
     "proposition-5-formula",
     "At v = u the moment loss has the gradient (23), "
     "and log-variance has the same with −y₀ the batch's mean.",
     "largest relative difference between autograd and the formula",
 )
-CLAIMS = FORWARD, WEIGHT, FORMULA
+CLAIMS = FORWARD, WEIGHT, LOSSES, FORMULA
 
 _PATHS = 32
 _ROUNDING = 1e-6
@@ -68,15 +74,17 @@ def check_batch(problem: Problem, steps: int, seed: int) -> list[Check]:
 def _transitions(paths: Paths, u: Probe, v: Probe, normals: np.ndarray, evidence: str) -> list[Check]:
     problem, states, steps = paths.problem, paths.states, len(normals)
     dt, times = problem.horizon / steps, np.arange(steps) * (problem.horizon / steps)
-    log_weight, defects = -problem.terminal_cost(states[-1].numpy()), []
+    log_weights, defects = -problem.terminal_cost(states[-1].numpy()), []
     for t, state, following, normal in zip(times.tolist(), states, states[1:].numpy(), normals, strict=False):
         x, sigma = state.numpy(), problem.diffusion(state.numpy(), t)
         push = v(state, t).numpy() * dt + normal * dt**0.5  # N(0, Δt) under P, and N(uΔt, Δt) under Pᵘ
         expected = x + problem.drift(x, t) * dt + np.einsum("kij,kj->ki", sigma, push)
         size = np.sqrt(dt) * np.abs(sigma).max() + 1e-8 * np.abs(expected) + 1e-300
         defects.append(np.max(np.abs(following - expected) / size))
-        densities = ((push - u(state, t).numpy() * dt) ** 2 - push**2).sum(1) / (2 * dt)
-        log_weight = log_weight + densities - problem.running_cost(x, t) * dt
+        means = np.array([u(state, t).numpy(), v(state, t).numpy()]) * dt
+        densities = ((push - means) ** 2 - push**2).sum(2) / (2 * dt)
+        log_weights = log_weights + densities - problem.running_cost(x, t) * dt
+    log_weight, sampling_log_weight = log_weights
     found, scale = paths.log_weight.numpy(), _scale(log_weight)
     loss_defect = abs(float(losses.log_variance(paths)) - log_weight.var(ddof=1)) / scale**2
     defect = np.max([np.abs(found - log_weight).max() / scale, loss_defect])
@@ -92,7 +100,23 @@ def _transitions(paths: Paths, u: Probe, v: Probe, normals: np.ndarray, evidence
     return [
         FORWARD.judge(Estimate.around(np.max(defects)), _ROUNDING, evidence, [by_step]),
         WEIGHT.judge(Estimate.around(defect), _ROUNDING, evidence, [by_path]),
+        _losses(paths, log_weight, sampling_log_weight, evidence),
     ]
+
+
+def _losses(paths: Paths, log_weight: np.ndarray, sampling_log_weight: np.ndarray, evidence: str) -> Check:
+    log_z = special.logsumexp(sampling_log_weight) - np.log(len(paths))
+    log_ratio = log_weight - log_z  # log dQ/dPᵘ
+    definitions = {
+        losses.cross_entropy: np.mean(np.exp(sampling_log_weight - log_z) * log_ratio),
+        losses.variance: np.exp(log_ratio).var(ddof=1),
+        losses.moment: np.mean((1 + log_ratio) ** 2),
+    }
+    expected = np.array(list(definitions.values()))
+    found = np.array([float(loss(replace(paths, y0=1 - log_z))) for loss in definitions])
+    defect = np.max(np.abs(found - expected) / (1 + np.abs(expected))) / _scale(log_weight)
+    panel = _against("The three losses on one batch", "from the densities", "as trained", expected, found)
+    return LOSSES.judge(Estimate.around(defect), _ROUNDING, evidence, [panel])
 
 
 def _formula(paths: Paths, u: Probe, evidence: str) -> Check:
