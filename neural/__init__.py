@@ -3,6 +3,7 @@
 from hjb.neural import losses, ranks
 from hjb.neural.controls import Control, from_numpy, zero_control
 from hjb.neural.estimation import estimate
+from hjb.neural.exporting import export
 from hjb.neural.history import History
 from hjb.neural.losses import LOSSES, Loss
 from hjb.neural.network import Network
@@ -26,6 +27,7 @@ __all__ = [
     "Run",
     "Samples",
     "estimate",
+    "export",
     "from_numpy",
     "load",
     "load_run",

@@ -14,7 +14,7 @@ _DECAYS = (0.0, 2.0, 8.0, 32.0)  # γ·T
 _AT_ONCE = 1 << 15
 
 
-def _slope(function: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
+def slope_of(function: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
     with torch.enable_grad():
         x = states.detach().requires_grad_()
         total = function(x).sum()
@@ -23,12 +23,12 @@ def _slope(function: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
 
 def terminal_slope(problem: Problem, states: Tensor) -> Tensor:
     """∇g, (K, dim)."""
-    return _slope(problem.terminal_cost, states)
+    return slope_of(problem.terminal_cost, states)
 
 
 def _hamiltonian_slope(problem: Problem, states: Tensor, t: float, covector: Tensor) -> Tensor:
     """∇(covector·b + f), (K, dim)."""
-    return _slope(lambda x: (covector * problem.drift(x, t)).sum(1) + problem.running_cost(x, t), states)
+    return slope_of(lambda x: (covector * problem.drift(x, t)).sum(1) + problem.running_cost(x, t), states)
 
 
 def _sigma(paths: Paths, step: int) -> Tensor:

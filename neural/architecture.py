@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 END_RATES = (4.0, 16.0, 64.0)
 """The time features exp(−c(T − t)/T) resolve the layer in which u* turns into −σᵀ∇g."""
 
-NOISE_GAIN = 16.0
+NOISE_GAIN = 8.0
 NOISE_BOUND = 1 / 3
 """|log s| stays below this. At s² ≤ ½ a Gaussian step would give weights of infinite variance."""
 
@@ -36,7 +36,6 @@ class Architecture:
     widths: tuple[int, int]
     kind: Literal["default", "mlp", "densenet"] = "default"
     waves: int = 3
-    linear: bool = False
     noise_scale: bool = False
 
     @property
@@ -64,7 +63,7 @@ class Architecture:
         if self.kind == "mlp":  # t enters the first layer only
             return tuple(link._replace(rows=1) if link.source == "time" != link.target != "first" else link for link in links)
         links.append(Link("first", "output", self.sizes["first"], self.noise_dim if self.affine else self.sizes["output"]))
-        if self.linear or dense:
+        if dense:
             links.append(Link("state", "output", self.sizes["state"], self.noise_dim))
         return tuple(links)
 

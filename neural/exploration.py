@@ -29,7 +29,9 @@ class Easing:
 
     def towards_truth(self, level: float) -> "Easing":
         """This easing at `level` 0, and none at `level` 1."""
-        return Easing(self.heat ** (1 - level), self.flattening * (1 - level), self.tempering ** (1 - level))
+        # Costs must be whole before barriers rise, or crossing them would stop paying on the way.
+        tempered = max(0.0, 1 - (4 if self.flattening else 1) * level)
+        return Easing(self.heat ** (1 - level), self.flattening * (1 - level), self.tempering**tempered)
 
 
 class Factors(NamedTuple):

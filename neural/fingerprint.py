@@ -13,6 +13,7 @@ def fingerprint(problem: Problem) -> dict[str, Any]:
     size = np.abs(problem.diffusion.entries(problem.start[None], 0.0)).max() * problem.horizon**0.5 or 1.0
     found = {"name": problem.name, "dim": problem.dim, "noise_dim": problem.noise_dim, "horizon": problem.horizon}
     found |= {"start": problem.start.tolist(), "size": float(size)}
+    found["action"] = None if problem.units is None else problem.units.factor.tolist()
     return found | _values(problem, problem.start, size)
 
 

@@ -18,9 +18,8 @@ from hjb.neural.controls import Control
 from hjb.neural.engines import engine_for
 from hjb.neural.network import Network
 from hjb.neural.paths import Paths
+from hjb.neural.placement import architecture_for, network_for, scale_to
 from hjb.neural.quiet import quiet_libraries
-from hjb.neural.scouting import place
-from hjb.neural.settings import architecture_for
 from hjb.neural.streams import Stream
 from hjb.neural.torch_engine import TorchEngine
 from hjb.neural.training import Progress, train
@@ -92,8 +91,8 @@ class Search:
         for index, push in enumerate(pushes):
             scout = Network(architecture_for(problem, _WIDTH, noise_scale=False), self.seed + index)
             scout.push(push)
-            place(scout, problem, engine_for(scout, problem, self.steps).ends(problem, stream, 64).final_states)
-            scout.push(push)  # again, since placing sets the amplitude
+            scale_to(scout, problem, engine_for(scout, problem, self.steps).ends(problem, stream, 64).final_states)
+            scout.push(push)  # again, since scaling sets the amplitude
             yield scout
 
     def _train(self, scout: Network | None, iterations: int, batch: int, index: int) -> Any:
@@ -135,9 +134,8 @@ def covering_control(problem: Problem, controls: list[Control], steps: int, seed
             v[index :: len(controls)] = control(x[index :: len(controls)].cpu(), t).to(v)
         return v
 
-    network = Network(architecture_for(problem, None, noise_scale=True), seed)
     ends = [engine_for(c, problem, steps).ends(problem, Stream.of(seed, "covering"), 64).final_states for c in controls]
-    place(network, problem, np.concatenate(ends))
+    network = network_for(problem, np.concatenate(ends), width=None, noise_scale=True, seed=seed)
     options |= {"control": network, "steps": steps, "explore": False}
     train(problem, sampling_control=in_turn, iterations=150, seed=seed, **options)
     train(problem, lr=0.2, iterations=200, seed=seed + 1, **options)

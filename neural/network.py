@@ -54,9 +54,12 @@ class Network(torch.nn.Module):
     @torch.no_grad()
     def push(self, control: np.ndarray) -> None:
         """Set the output's bias, so that an untrained network gives the constant `control` (m,)."""
-        pairs = zip(self.architecture.links, self.matrices(self.weights), strict=True)
-        bias = next(matrix[0] for link, matrix in pairs if (link.source, link.target) == ("time", "output"))
-        bias[: len(control)] = torch.as_tensor(control) / self.amplitude
+        self.matrix("time", "output")[0, : len(control)] = torch.as_tensor(control) / self.amplitude
+
+    def matrix(self, source: str, target: str) -> Tensor:
+        """A view of one link's weights."""
+        names = [(link.source, link.target) for link in self.architecture.links]
+        return self.matrices(self.weights)[names.index((source, target))]
 
     def extra_repr(self) -> str:
         return str(self.architecture)
@@ -138,10 +141,9 @@ def radius(mean_square: Any, sqrt: Any) -> Any:
 
 def noise_slope(step_share: float) -> float:
     """log s = NOISE_BOUND·tanh(slope·output), for a step that is this share of the horizon."""
-    return float(os.environ.get("NG",NOISE_GAIN)) * step_share / NOISE_BOUND
+    return NOISE_GAIN * step_share / NOISE_BOUND
 
 
-import os
 
 
 def _initial_weights(shape: Architecture, seed: int) -> np.ndarray:
@@ -153,13 +155,9 @@ def _initial_weights(shape: Architecture, seed: int) -> np.ndarray:
         elif link.target == "output":
             matrix *= 0  # training starts from u = 0
         elif link.source == "time":
-            matrix *= float(os.environ.get("TI", 0.25))
-            matrix[0] *= float(os.environ.get("BI", 3))
-        elif link.source == "state":
-            axis = float(os.environ.get("AX", 1))
-            matrix *= float(os.environ.get("WI", 0.2)) / math.sqrt(link.rows)
-            matrix[np.arange(link.columns) % link.rows, np.arange(link.columns)] += axis
+            matrix *= 0.25
+            matrix[0] *= 3  # the bias
         else:
-            matrix *= float(os.environ.get("W2", 1)) / math.sqrt(link.rows)
+            matrix *= 0.7 / math.sqrt(link.rows)
         parts.append(matrix.ravel())
     return np.concatenate(parts).astype(np.float32)

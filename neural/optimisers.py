@@ -59,20 +59,31 @@ def gauss_newton(descent: Descent, memory: Memory) -> tuple[Tensor, Memory]:
         return (groups - groups.mean(1, keepdim=True)).flatten(0, 1)
 
     jacobian = descent.batch.jacobian(descent.used)
+    travel = memory.get("travel", jacobian.new_zeros(jacobian.shape[1]))
+    T = travel.square()
+    if K("GRP",0):
+        net = descent.engine.network
+        parts=[]
+        for M in net.matrices(T):
+            parts.append(((1-K("GRP",0))*M + K("GRP",0)*M.mean(1,keepdim=True)*M.mean(0,keepdim=True)/(M.mean()+1e-30)).flatten())
+        T=torch.cat(parts)
+    T = T**K("PW",0.5)
+    scale = (1 + K("ARD",10) * (T / (T.mean() + 1e-30)).clamp(max=K("MX",1e9))).sqrt()
+    jacobian *= scale
     gram = centred(centred(descent.engine.gram(jacobian).double()).T)
     residual = centred(slopes * (count / 2))
     prior = K("MOM",0.8) * memory.get("step", jacobian.new_zeros(jacobian.shape[1]))
-    explained = centred((jacobian @ prior).double())
+    explained = centred((jacobian @ (prior / scale)).double())
     damping = K("DAMP",0.02) * gram.diagonal().median() + 1e-30
     gram.diagonal().add_(damping)
     factor = torch.linalg.cholesky_ex(gram).L
     half = torch.linalg.solve_triangular(factor, (residual - explained)[:, None], upper=False)
     dual = torch.linalg.solve_triangular(factor.T, half, upper=True)[:, 0]
-    step = prior + centred(dual).to(jacobian.dtype) @ jacobian
+    step = prior + scale * (centred(dual).to(jacobian.dtype) @ jacobian)
     fitted = residual - damping * dual  # Jδ
     allowed = K("CAP",2) + K("CAPV",0.02) * residual.square().mean()
     shrink = (allowed / (0.5 * (descent.rate * fitted).square().mean())).sqrt().clamp(max=1).to(step.dtype)
-    return descent.rate * shrink * step, {"step": shrink * step}
+    return descent.rate * shrink * step, {"step": shrink * step, "travel": K("FG",1) * travel + descent.rate * shrink * step}
 
 
 OPTIMIZERS = {"gauss-newton": gauss_newton, "adam": adam}

@@ -2,11 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from hjb.neural.optimisers import K
-from typing import Any
 
 import numpy as np
-import torch
 
 from hjb.errors import SolveError
 from hjb.neural.architecture import Architecture
@@ -14,6 +11,7 @@ from hjb.neural.batch import Ends
 from hjb.neural.compiled.engine import CompiledEngine
 from hjb.neural.exploration import Easer, Easing
 from hjb.neural.network import Network
+from hjb.neural.optimisers import K
 from hjb.neural.streams import Stream
 from hjb.problem import Problem
 
@@ -36,20 +34,6 @@ def idle_network(problem: Problem) -> Network:
     idle = Network(Architecture(problem.dim, problem.noise_dim, problem.horizon, (1, 1), "mlp"))
     idle.weights.data.zero_()
     return idle
-
-
-def place(network: Network, problem: Problem, final_states: np.ndarray, spread: Any = 0) -> None:
-    """Set the network's scaling for paths from the start, give or take `spread`, to `final_states`."""
-    final = final_states[np.isfinite(final_states).all(1)]
-    low, middle, high = np.quantile(final if len(final) else problem.start[None], [0.16, 0.5, 0.84], axis=0)
-    scale = np.hypot(np.hypot(0.4 * (high - low), 0.3 * (middle - problem.start)), spread)
-    scale = np.where(scale > 0, scale, 1.0)
-    network.centre.copy_(torch.from_numpy((middle + problem.start) / 2))
-    network.scale.copy_(torch.from_numpy(scale))
-    network.amplitude.fill_(problem.horizon**-0.5)
-    sigma = np.abs(problem.diffusion.entries(problem.start[None], 0.0)[0])
-    if sigma.ndim == 2:
-        network.partner.copy_(torch.from_numpy((sigma / scale[:, None]).argmax(0)))
 
 
 def survey(easer: Easer, steps: int, seed: int, *, explore: bool) -> Survey:
@@ -97,9 +81,10 @@ def _lost(ends: Ends) -> float:
 @np.errstate(all="ignore")
 def _is_curved(problem: Problem, states: np.ndarray) -> bool:
     """Whether the drift departs from a linear one near `states` or well beyond them. A linear one has no barriers."""
+    # Three points in a row about a state, not about the start, where a symmetric drift would look straight.
     reach = (states - problem.start) * np.geomspace(1, 100, len(states))[:, None]
     for t in (0.0, 0.37 * problem.horizon):
-        above, below, middle = (problem.drift(problem.start + side * reach, t) for side in (1, -1, 0))
+        above, below, middle = (problem.drift(states + side * reach, t) for side in (1, -1, 0))
         bend = np.abs(above + below - 2 * middle).sum(1)
         if np.any(bend > 1e-4 * (np.abs(above) + np.abs(below)).sum(1)):
             return True

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from hjb.errors import InputError, positive_number, suggest, whole_number
-from hjb.neural.architecture import Architecture
 from hjb.neural.losses import LOSSES, Loss
 from hjb.neural.network import Network
 from hjb.neural.optimisers import OPTIMIZERS, K
+from hjb.neural.placement import WIDEST, architecture_for
 from hjb.neural.simulation import check_record_size
 from hjb.neural.stiffness import steps_for
 from hjb.neural.torch_engine import trainable
@@ -22,6 +22,8 @@ MAX_BATCH = 1_000_000
 MAX_WIDTH = 2048
 MAX_JACOBIAN = 400_000_000
 MAX_GAUSS_NEWTON_BATCH = 8192
+
+_USUAL_RECORD = 60_000_000
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,6 @@ class Settings:
     @property
     def starts(self) -> int:
         return 1 if self.start_spread is None else self.batch // PATHS_PER_START
-
-
-def architecture_for(problem: Problem, width: int | None, noise_scale: bool) -> Architecture:
-    timed = any(c.uses_time for c in (problem.drift, problem.diffusion, problem.running_cost))
-    first = width or int(K("W1",48))
-    second = width or int(K("WW",48))
-    shape = problem.dim, problem.noise_dim, problem.horizon, (first, second)
-    return Architecture(*shape, waves=11 if timed else 3, linear=bool(K("LIN",0)), noise_scale=noise_scale)
 
 
 def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **asked: Any) -> Settings:
@@ -88,11 +82,14 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
         return None if asked[field] is None else whole_number(field, asked[field], least, most)
 
     steps, width = steps_for(problem, control, asked["steps"]), given("width", 1, MAX_WIDTH)
-    batch = given("batch", 2, MAX_BATCH) or 512
+    size = sum(map(torch.numel, trainable(control).values()))
+    size = size or architecture_for(problem, width, noise_scale, min(problem.dim, WIDEST)).parameter_count
+    room = min(MAX_JACOBIAN // size, _USUAL_RECORD // (steps * (problem.dim + problem.noise_dim)))
+    usual = 256 if problem.dim == 1 and not spread else 512
+    batch = given("batch", 2, MAX_BATCH) or max(32, min(usual, room // PATHS_PER_START * PATHS_PER_START))
     if spread and batch % PATHS_PER_START:
         raise InputError(f"batch must be a multiple of {PATHS_PER_START}, the paths from each start, but is {batch}.")
     check_record_size("batch", problem, batch, steps)
-    size = sum(map(torch.numel, trainable(control).values())) or architecture_for(problem, width, noise_scale).parameter_count
     if newton and (batch > MAX_GAUSS_NEWTON_BATCH or batch * size > MAX_JACOBIAN):
         most = min(MAX_GAUSS_NEWTON_BATCH, MAX_JACOBIAN // size)
         raise InputError(f"batch: gauss-newton takes up to {most:,} paths with this network. Take fewer, or use adam.")
@@ -110,7 +107,7 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
         width=width,
         seed=whole_number("seed", asked["seed"], 0, 2**63),
         explore=asked["explore"] is not False,
-        exploration=int(K("EMAX",150)) if newton else 500,
+        exploration=100 if newton else 500,
         constant_rate=bool(asked["constant_rate"]),
         noise_scale=bool(noise_scale),
         start_spread=spread,

@@ -20,11 +20,12 @@ from hjb.neural.history import History, Iteration
 from hjb.neural.losses import Loss, as_loss
 from hjb.neural.network import Network
 from hjb.neural.paths import Paths
+from hjb.neural.placement import network_for
 from hjb.neural.quiet import quiet_libraries
 from hjb.neural.runs import Folder, Run
 from hjb.neural.schedule import Schedule
-from hjb.neural.scouting import place, survey
-from hjb.neural.settings import Settings, architecture_for, resolve
+from hjb.neural.scouting import Survey, survey
+from hjb.neural.settings import Settings, resolve
 from hjb.neural.trainer import State, Trainer, set_weights, weights_of
 from hjb.problem import Problem
 
@@ -108,15 +109,15 @@ def train(
     out = out if ranks.leads() else None
     if out is not None and not earlier:
         runs.prepare(out, overwrite=overwrite)
-    easer, rescale = Easer(problem, settings.steps), control is None or bool(earlier and earlier.state.rescale)
-    if control is None:
-        control = Network(architecture_for(problem, settings.width, settings.noise_scale), settings.seed)
+    with quiet_libraries():
+        easer = Easer(problem, settings.steps)
+        control, state = (earlier.control, earlier.state) if earlier else _set_out(control, easer, settings)
     if isinstance(control, Network):
         control.trained_steps = settings.steps
     options = {"noise_scale": settings.noise_scale, "sampling_control": sampling_control, "pathwise": chosen.pathwise}
-    sampler = engine_for(control.to(where), problem, settings.steps, name=engine, device=where, **options)
+    sampler = engine_for(control.to(where), problem, settings.steps, name=engine, device=where, **options)  # type: ignore[arg-type]
     with quiet_libraries(sampler.torch_work * settings.batch):
-        state = _moved(earlier.state, where) if earlier else _first_state(control, easer, settings, rescale)
+        state = _moved(state, where)
         state = replace(state, seconds=state.seconds + ranks.agreed(time.perf_counter() - began))
         run = Run(control, earlier.history if earlier else History(), "running", "", settings, fingerprint(problem), state, ranks.count())
         return _loop(Trainer(control, sampler, easer, chosen, settings), run, callback, out)
@@ -152,21 +153,21 @@ def _moved(state: State, device: torch.device) -> State:
     return replace(state, **tensors)
 
 
-def _first_state(control: Any, easer: Easer, settings: Settings, rescale: bool) -> State:
-    problem, easing, failure = easer.problem, Easing(), ""
-    explore = settings.explore and not settings.off_policy
+def _set_out(control: torch.nn.Module | None, easer: Easer, settings: Settings) -> tuple[torch.nn.Module, State]:
+    """The control, built if none is given, and the state before the first iteration."""
+    problem, failure, build = easer.problem, "", control is None
+    explore, found = settings.explore and not settings.off_policy, Survey(Easing(), problem.start[None])
     try:
-        if explore or rescale:
+        if explore or build:
             found = survey(easer, settings.steps, settings.seed, explore=explore)
-            easing = found.easing
-        if rescale:
-            place(control, problem, found.final_states, settings.start_spread or 0)
-            control.amplitude *= easing.heat
     except SolveError as fault:
         failure = str(fault)
-    weights = weights_of(control)
-    schedule = Schedule(level=0.0 if rescale or easing != Easing() else 1.0)
-    return State(weights, weights, easing, schedule, y0=settings.y0, rescale=rescale, failure=failure)
+    if control is None:
+        options: dict[str, Any] = {name: getattr(settings, name) for name in ("width", "noise_scale", "seed")}
+        control = network_for(problem, found.final_states, spread=settings.start_spread or 0, **options)
+        control.amplitude *= found.easing.heat
+    weights, schedule = weights_of(control), Schedule(level=0.0 if build or found.easing != Easing() else 1.0)
+    return control, State(weights, weights, found.easing, schedule, y0=settings.y0, rescale=build, failure=failure)
 
 
 def _loop(trainer: Trainer, run: Run, callback: Callable[[Progress], Any] | None, out: Folder | None) -> Run:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import hjb
-from hjb.cli import compare, problems, reference, reproduce, train, validate
+from hjb.cli import compare, estimate, export, problems, reference, reproduce, sample, train, validate
 from hjb.cli.common import stderr
 
 app = typer.Typer(
@@ -20,8 +20,11 @@ for command in (
     validate.validate,
     reference.reference,
     train.train,
+    estimate.estimate,
+    sample.sample,
     compare.compare,
     reproduce.reproduce,
+    export.export,
     problems.problems,
 ):
     app.command()(command)
@@ -59,5 +62,8 @@ def main(arguments: list[str] | None = None) -> None:
     except (hjb.Error, OSError) as fault:
         print(f"error: {fault}", file=sys.stderr)
         sys.exit(1 if isinstance(fault, hjb.SolveError) else 2)
+    except MemoryError:
+        print("error: out of memory. Take fewer paths or steps.", file=sys.stderr)
+        sys.exit(1)
     finally:
         logger.removeHandler(notes)

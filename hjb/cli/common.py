@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 import time
 import tomllib
@@ -50,6 +51,8 @@ Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 StartSpread = Annotated[
     float | None, typer.Option(help="Draw starts from a normal around the start, with this standard deviation.")
 ]
+Search = Annotated[bool, typer.Option(help="Search for modes that the control misses.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is in --out.")]
 
 _LINE_EVERY = 2.0
 
@@ -98,6 +101,23 @@ def read_loss(name: str | None) -> Any:
     return load_object(name) if name and names_python_object(name) else name
 
 
+def writable(path: Path, overwrite: bool) -> Path:
+    """Make sure, before any work, that the file `path` can be written without loss."""
+    if path.is_dir():
+        raise hjb.InputError(f"--out {path} is a folder. Name a file.")
+    if path.exists() and not overwrite:
+        raise hjb.InputError(f"--out {path} exists. Name another file, or add --overwrite.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise hjb.InputError(f"--out {path}: the folder is read-only. Choose another.")
+    return path
+
+
+def _speaks() -> bool:
+    """Under torchrun, only the first rank does."""
+    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
+
+
 @contextmanager
 def working(thread_count: int | None = None) -> Iterator[None]:
     """Wraps a command's work: honours --threads, and keeps what users' code prints off stdout."""
@@ -108,7 +128,7 @@ def working(thread_count: int | None = None) -> Iterator[None]:
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
     """Gives a function that shows one line on stderr: in place on a terminal, else every few seconds."""
-    if stderr().is_terminal:
+    if stderr().is_terminal and _speaks():
         from rich.text import Text
 
         with stderr().status("") as status:
@@ -118,7 +138,7 @@ def progress() -> Iterator[Callable[[str], None]]:
 
     def show(line: str) -> None:
         nonlocal last
-        if time.monotonic() - last > _LINE_EVERY:
+        if time.monotonic() - last > _LINE_EVERY and _speaks():
             last = time.monotonic()
             print(line, file=sys.stderr, flush=True)
 
@@ -127,6 +147,7 @@ def progress() -> Iterator[Callable[[str], None]]:
 
 def finish(as_json: bool, data: Mapping[str, Any], text: object, *, ok: bool = True) -> None:
     """Print the result, and exit with status 1 unless `ok`."""
-    print(json.dumps(plain(data), allow_nan=False) if as_json else text)
+    if _speaks():
+        print(json.dumps(plain(data), allow_nan=False) if as_json else text)
     if not ok:
         raise typer.Exit(1)

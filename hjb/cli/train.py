@@ -1,11 +1,24 @@
 """`hjb train`."""
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from hjb.cli import common
+
+
+@contextmanager
+def _terminated_as_interrupted() -> Iterator[None]:
+    """Schedulers and torchrun stop a job with SIGTERM, which should save the run as Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def train(
@@ -29,7 +42,7 @@ def train(
     explore: Annotated[bool | None, typer.Option(help="Start from an easier problem. On by default.")] = None,
     start_spread: common.StartSpread = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in --out.")] = False,
+    overwrite: common.Overwrite = False,
     seed: Annotated[int | None, typer.Option(help="Seeds every random number. Default 0.")] = None,
     device: common.Device = "auto",
     threads: common.Threads = None,
@@ -42,6 +55,7 @@ def train(
         from hjb import neural
 
         try:
+          with neural.ranks.together(), _terminated_as_interrupted():
             run = neural.train(
                 problem,
                 loss=common.read_loss(loss),
