@@ -39,6 +39,8 @@ class Estimate:
         return Estimate(self.value + shift, self.low + shift, self.high + shift)
 
     def __str__(self) -> str:
+        if math.isfinite(self.value) and self.error == math.inf:
+            return f"about {self.value:.4g}, with no bound on its error"
         if not (math.isfinite(self.value) and 0 < self.error < math.inf):
             return f"{self.value:.10g}"
         digits = max(0, 1 - math.floor(math.log10(self.error)))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hjb.validation.experiments.curves import Curve, middle
+from hjb.validation.experiments.curves import Curve
 from hjb.validation.experiments.paper import FIGURES, FIVE, SLOW_Y0
 
 Runs = dict[tuple[str, str], Curve]
@@ -36,7 +36,7 @@ class Finding:
 
 def final_error(curve: Curve) -> float:
     """The median over the last tenth of the run, since a constant rate never lets the error settle."""
-    return float(middle(curve.late(0.1)))
+    return float(np.median(curve.late(0.1)))
 
 
 def _mean_error(curve: Curve) -> float:

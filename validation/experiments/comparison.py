@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from hjb import neural
@@ -17,7 +18,7 @@ from hjb.neural.losses import as_loss
 from hjb.plain import plain
 from hjb.problem import Problem
 from hjb.validation.control.trial import Trial, check_problem
-from hjb.validation.experiments.curves import Curve, by_label, follow, middle, panel, to_csv
+from hjb.validation.experiments.curves import Curve, by_label, follow, panel, to_csv
 from hjb.validation.experiments.jobs import duration
 from hjb.validation.experiments.paper import FIVE
 from hjb.validation.experiments.yardstick import Yardstick
@@ -57,10 +58,10 @@ class Comparison:
             errors, ends = [float(run.late(0)[-1]) for run in runs], [run.points[-1] for run in runs]
             rows.append(
                 {"loss": label, "optimizer": self.optimizers[label], "rate": runs[0].rate}
-                | {"median": float(middle(errors)), "best": min(errors), "worst": max(errors)}
-                | {"standard_error": ends[errors.index(middle(errors))].standard_error}
-                | {"seconds": float(middle([end.seconds for end in ends]))}
-                | {"paths": int(middle([end.paths for end in ends]))}
+                | {"median": float(np.median(errors)), "best": min(errors), "worst": max(errors)}
+                | {"standard_error": float(np.median([end.standard_error for end in ends]))}
+                | {"seconds": float(np.median([end.seconds for end in ends]))}
+                | {"paths": int(np.median([end.paths for end in ends]))}
                 | {"runs": len(runs), "diverged": sum(run.status == "diverged" for run in runs)}
             )
         return sorted(rows, key=lambda row: row["median"])
@@ -84,7 +85,9 @@ class Comparison:
         )
 
     def __str__(self) -> str:
-        budget = " or ".join(f"{value:g} {name}" for name, value in self.budget.items())
+        budget = " or ".join(
+            f"{value:g} {name[:-1] if value == 1 else name}" for name, value in self.budget.items()
+        )
         head = (
             f"{self.problem}: held-out {self.measure} after {budget}. "
             f"u = 0 has {self.curves[0].baseline:.4g}."

@@ -131,11 +131,6 @@ def by_label(curves: Iterable[Curve]) -> dict[str, list[Curve]]:
     return groups
 
 
-def middle(values: Any) -> Any:
-    """The median along the first axis. Of two middle values it takes the worse, which may be infinite."""
-    return np.sort(values, 0)[len(values) // 2]
-
-
 def panel(title: str, curves: Sequence[Curve], against: str, measure: str, colours: dict[str, int]) -> Panel:
     """Each label's median over seeds, in a band from its best run to its worst."""
     series, baseline = [], curves[0].baseline
@@ -146,8 +141,8 @@ def panel(title: str, curves: Sequence[Curve], against: str, measure: str, colou
             row[np.isnan(row) | ((x > run.column(against)[-1]) & (run.status == "diverged"))] = math.inf
         # A run that blows up must not flatten all the others.
         ceiling = baseline + 30 * abs(baseline) + 1e-3
-        median, best, worst = np.minimum([middle(errors), errors.min(0), errors.max(0)], ceiling)
-        median[np.isinf(middle(errors))] = np.nan
+        median, best, worst = np.minimum([np.median(errors, 0), errors.min(0), errors.max(0)], ceiling)
+        median[np.isinf(np.median(errors, 0))] = np.nan
         lost = sum(run.status == "diverged" for run in runs)
         name = f"{label} ({lost} of {len(runs)} diverged)" if lost else label
         series.append(Series(name, x, median, "line", colours[label], (best, worst)))

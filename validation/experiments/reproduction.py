@@ -7,11 +7,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hjb.errors import InputError, suggest, whole_number
 from hjb.plain import plain
 from hjb.validation.experiments import jobs as work
 from hjb.validation.experiments.captions import Finding, final_error, judge
-from hjb.validation.experiments.curves import Curve, by_label, from_csv, middle, panel, to_csv
+from hjb.validation.experiments.curves import Curve, by_label, from_csv, panel, to_csv
 from hjb.validation.experiments.paper import DEFAULT, FAST_Y0, FIGURES, FIVE, SLOW_Y0, Setting
 from hjb.validation.files import Folder, check_writable, save_beside, table
 
@@ -52,7 +54,7 @@ class Reproduction:
                 errors = [final_error(run) for run in runs]
                 rows.append(
                     {"panel": title, "loss": label, "iterations": max(r.points[-1].iteration for r in runs)}
-                    | {"median": float(middle(errors)), "best": min(errors), "worst": max(errors)}
+                    | {"median": float(np.median(errors)), "best": min(errors), "worst": max(errors)}
                     | {"runs": len(runs), "diverged": sum(run.status == "diverged" for run in runs)}
                 )
         return rows
