@@ -134,7 +134,8 @@ class Extrapolated(Scheme):
         return f"{self._chain(1).label}, {self.name}"
 
     def spacing(self, box: Box, refinement: float) -> np.ndarray:
-        return self._chain(1).spacing(box, (1.25, 2, 1.5)[self.block.dim - 1]) / math.sqrt(refinement)
+        # A step's width in cells never changes, so the trapezoid rule's error must be negligible from the start.
+        return self._chain(1).spacing(box, (1.5, 2, 1.5)[self.block.dim - 1]) / math.sqrt(refinement)
 
     def work(self, grid: Grid, refinement: float) -> float:
         return self._chain(refinement).work(grid, math.sqrt(refinement))

@@ -126,7 +126,7 @@ class Ladder:
         offset = np.max(np.abs(block.problem.start @ block.dual) / block.scale)
         inherited = block.precision * (4 + offset) * (1 + abs(found.log_z))
         integration = (self.scheme.accuracy or 0) * (4, 0.5, 0.1)[block.dim - 1]
-        return 4000 * EPSILON * np.abs(found.weights).sum() + inherited + integration
+        return 2e-11 + 4000 * EPSILON * np.abs(found.weights).sum() + inherited + integration
 
     def _test_box(self, found: Estimate) -> None:
         """Measure the walls on the coarsest grid that can tell. If they matter, begin again on a larger box."""

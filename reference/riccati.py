@@ -101,37 +101,50 @@ def linear_quadratic(block: Block, steps: int | None) -> Riccati | None:
 def _continuous(block: Block, model: Model, final: np.ndarray) -> tuple[Forms, float]:
     from scipy.integrate import solve_ivp
 
+    # About the state where g is least, a steep g has no large constant that must cancel later.
+    lengths, shift = np.r_[block.scale, 1], np.eye(len(final))
+    units = 1 / np.outer(lengths, lengths)
+    curvatures, axes = np.linalg.eigh((final / units)[:-1, :-1])
+    steep = axes[:, curvatures > 100]
+    shift[:-1, -1] = -block.scale * (steep @ (steep.T @ (final / units)[:-1, -1] / curvatures[curvatures > 100]))
+    back, last = np.linalg.inv(shift), shift.T @ final @ shift
+
+    @lru_cache(maxsize=1)
+    def shifted(now: Linear) -> Linear:
+        return Linear(now.drift @ shift, now.covariance, shift.T @ now.cost @ shift)
+
     # Counting time back from T resolves the fast start that a steep terminal cost makes.
     def rate(left: float, flat: np.ndarray) -> np.ndarray:
-        now, form = model(block.horizon - left), flat.reshape(final.shape)
+        now, form = shifted(model(block.horizon - left)), flat.reshape(final.shape)
         half = form @ (now.drift - 0.5 * now.covariance @ form)
         change = half + half.T + now.cost
         change[-1, -1] += np.vdot(now.covariance, form)
         return change.ravel()
 
-    lengths = np.r_[block.scale, 1]
-    units = 1 / np.outer(lengths, lengths).ravel()
-    longest = block.horizon / (100 if block.timed else 8)
+    stiff = block.dim <= 16 and block.horizon * block.stiffness(np.zeros((1, block.dim)), 0.0)[0] > 3000
+    finest = max(1e-11 if stiff else 1e-13, block.precision)
     rough, fine = (
         solve_ivp(
-            rate, (0, block.horizon), final.ravel(), "DOP853",
-            rtol=tol, atol=tol * units, max_step=longest, dense_output=dense,
+            rate, (0, block.horizon), last.ravel(), "Radau" if stiff else "DOP853", dense_output=tol == finest,
+            rtol=tol, atol=tol * units.ravel(), max_step=block.horizon / (100 if block.timed else 8),
         )
-        for tol, dense in ((max(1e-11, 10 * block.precision), False), (max(1e-13, block.precision), True))
+        for tol in (30 * finest, finest)
     )  # fmt: skip
-    last = fine.y[:, -1].reshape(final.shape)
-    if not (rough.success and fine.success and np.isfinite(last).all()):
-        if not np.isfinite(last).all() or np.diag(last)[:-1].min() < 0:
+    first = fine.y[:, -1].reshape(final.shape)
+    if not (rough.success and fine.success and np.isfinite(first).all()):
+        if not np.isfinite(first).all() or np.diag(first)[:-1].min() < 0:
             raise infinite_z(_UNBOUNDED)
         raise SolveError("The drift explodes: V overflows before the horizon. Shorten the horizon.")
-    if np.diag(last * units.reshape(final.shape))[:-1].min() < -1e9:
+    if np.diag(first / units)[:-1].min() < -1e9:
         raise infinite_z(_UNBOUNDED)
 
     def forms(t: float) -> tuple[np.ndarray, np.ndarray]:
-        form = fine.sol(block.horizon - t).reshape(final.shape)
+        form = back.T @ fine.sol(block.horizon - t).reshape(final.shape) @ back
         return form, form
 
-    return forms, abs(rough.y[-1, -1] - last[-1, -1]) + 1e-11 * (1 + abs(last[-1, -1] - final[-1, -1]))
+    start = np.outer(back[:, -1], back[:, -1]).ravel()
+    size = 1 + np.abs(start) @ np.abs(np.r_[first.ravel()[:-1], first[-1, -1] - last[-1, -1]])
+    return forms, abs(start @ (rough.y[:, -1] - first.ravel())) + 1e-11 * size + 8 * EPSILON * abs(final[-1, -1])
 
 
 def _chain(block: Block, model: Model, final: np.ndarray, steps: int) -> tuple[Forms, float]:

@@ -130,7 +130,7 @@ def representatives(blocks: list[Block]) -> list[Block]:
         return np.concatenate([value.ravel() for t in block.times for value in block.coefficients(y, t)])
 
     def representative(block: Block) -> Block:
-        probes = block.probes(1024)
+        probes = block.probes(int(np.clip(65_536 // block.problem.dim, 64, 1024)))
         own = signature(block, probes)
         for other, their_probes, theirs in known:
             if own.shape == theirs.shape and np.allclose(probes, their_probes, rtol=1e-12, atol=0):

@@ -18,8 +18,8 @@ NEGLIGIBLE = 34.0
 class Trapezoid(Quadrature):
     name = "quadrature"
     monotone = logarithmic = True
-    order = math.inf
-    """Faster than any power, once the spacing is below the width of a step."""
+    order = 6
+    """That of the interpolation between nodes. At them, the error falls faster than any power."""
 
     @property
     def integrates_end(self) -> bool:
