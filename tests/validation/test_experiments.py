@@ -125,12 +125,14 @@ def test_the_third_caption_holds_only_if_log_variance_alone_copes():
 
 
 @pytest.mark.parametrize(
-    ("error", "verdict"), [(0.5, "reproduced"), (0.11, "not reproduced"), (50, "not reproduced")]
+    ("best", "late", "expected"),
+    [(0.1, 2, [True, True]), (5, 50, [True, False]), (50, 50, [False, False]), (0.05, 0.11, [False, False])],
 )
-def test_the_second_caption_needs_relative_entropy_close_to_the_optimum_and_worse(error, verdict):
-    errors = {"log-variance": 0.1, "relative-entropy": error}
-    curves = [flat(setting.title, *pair) for setting in FIGURES["fig2"].settings for pair in errors.items()]
-    assert verdicts("fig2", curves) == [verdict]
+def test_the_second_caption_needs_relative_entropy_thrown_back_from_near_the_optimum(best, late, expected):
+    theirs = flat("double-well, batch 50", "relative-entropy", late)
+    theirs = replace(theirs, points=(theirs.points[0]._replace(error=best), *theirs.points[1:]))
+    found = verdicts("fig2", [theirs, flat(theirs.group, "log-variance", 0.1)])
+    assert [verdict == "reproduced" for verdict in found] == expected
 
 
 @pytest.mark.parametrize(("others", "verdict"), [(3, "reproduced"), (1.1, "not reproduced")])
@@ -167,9 +169,9 @@ def test_a_broken_off_figure_goes_on_in_processes_to_the_same_result(tmp_path, c
 
     options = {"iterations": 3, "losses": ["log-variance"]}
     with caplog.at_level("INFO", "hjb"), pytest.raises(KeyboardInterrupt):
-        validation.reproduce("fig1", out=tmp_path, progress=interrupt, **options)
+        validation.reproduce("fig2", out=tmp_path, progress=interrupt, **options)
     assert "core-seconds" in caplog.text and list(tmp_path.glob("*/*/run.json"))
-    resumed = validation.reproduce("fig1", out=tmp_path, jobs=2, **options)
-    for ours, unbroken in zip(resumed.curves, validation.reproduce("fig1", **options).curves, strict=True):
+    resumed = validation.reproduce("fig2", out=tmp_path, jobs=2, **options)
+    for ours, unbroken in zip(resumed.curves, validation.reproduce("fig2", **options).curves, strict=True):
         assert ours.column("error") == pytest.approx(unbroken.column("error"), rel=1e-4)
     assert sorted(tmp_path.iterdir()) == sorted(resumed.files)

@@ -13,6 +13,7 @@ import hjb
 from benchmarks.validation_problems import problem_named
 from hjb import validation
 
+DOCS = Path(__file__).parents[2] / "docs"
 LINEAR = "ou-linear", "--set", "dim=1", "--set", "steps=10"
 
 
@@ -55,8 +56,8 @@ def test_every_statement_of_the_poster_has_a_check_with_its_evidence(plane_repor
         )
 
 
-def test_the_mathematics_page_names_every_check(plane_report):
-    page = (Path(__file__).parents[2] / "docs" / "mathematics.md").read_text(encoding="utf-8")
+def test_the_manual_names_every_check(plane_report):
+    page = "".join((DOCS / name).read_text(encoding="utf-8") for name in ("mathematics.md", "report.md"))
     assert [check.id for check in plane_report.checks if f"`{check.id}`" not in page] == []
 
 

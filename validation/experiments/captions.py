@@ -6,6 +6,7 @@ A claim is judged seed by seed. It is reproduced if it holds for more than half 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -63,18 +64,16 @@ def _independence(runs: Runs) -> tuple[bool, str]:
     return min(wrong) > _CLEARLY * ours, _listed(errors)
 
 
-def _instability(runs: Runs) -> tuple[bool, str]:
+def _instability(runs: Runs, *, close: bool) -> tuple[bool, str]:
     holds, lines = [], []
-    present = [setting for setting in FIGURES["fig2"].settings if (setting.title, FIVE[0]) in runs]
+    present = [setting for setting in FIGURES["fig2"].settings if (setting.title, FIVE[1]) in runs]
     for setting in present or FIGURES["fig2"].settings:
         pair = [runs[setting.title, loss] for loss in ("relative-entropy", "log-variance")]
         theirs, ours = (np.quantile(curve.late(0.5), 0.9, method="higher") for curve in pair)
-        # A run that never came close to u* says nothing about what happens there.
-        close = all(curve.column("error").min() <= _COPES * curve.baseline for curve in pair)
-        holds.append(close and theirs > _CLEARLY * ours)
-        lines.append(
-            f"batch {setting.batch}: {theirs:.3g} against {ours:.3g}{'' if close else ' (not both close)'}"
-        )
+        best, near = pair[0].column("error").min(), _COPES * pair[0].baseline
+        holds.append(theirs > _CLEARLY * max(ours, best) and (best <= near or not close))
+        against = f"where close is {near:.3g}" if close else f"then {theirs:.3g} against {ours:.3g}"
+        lines.append(f"batch {setting.batch}: at best {best:.3g}, {against}")
     return 2 * sum(holds) > len(holds), "; ".join(lines)
 
 
@@ -103,11 +102,16 @@ _CLAIMS: dict[str, list[tuple[str, str, Callable[[Runs], tuple[bool, str]]]]] = 
     ],
     "fig2": [
         (
-            "Relative entropy is unstable close to u*.",
-            "At most batch sizes, it and log-variance come within a twentieth of the error of u = 0, and the "
-            f"upper decile of its error in the second half is over {_CLEARLY} times log-variance's.",
-            _instability,
-        )
+            "Relative entropy is unstable.",
+            "At most batch sizes, the upper decile of its error in the second half is over "
+            f"{_CLEARLY} times both its own best error and log-variance's upper decile.",
+            partial(_instability, close=False),
+        ),
+        (
+            "That happens close to u*.",
+            "Besides, its best error is within a twentieth of that of u = 0.",
+            partial(_instability, close=True),
+        ),
     ],
     "fig3": [
         (
