@@ -1,6 +1,6 @@
 """Hard cases for the reference solver, each against an answer that does not come from it where one is known.
 
-    python -m benchmarks.reference_hard [NAME ...]
+python -m benchmarks.reference_hard [NAME ...]
 """
 
 import sys
@@ -30,7 +30,9 @@ def line(**keywords: Any) -> Problem:
 
 def gaussian(terminal_cost: str, pull: float = 0.0, noise: float = 1.0, centre: float = 0.0) -> Case:
     """An Ornstein–Uhlenbeck process from its centre. Z is one integral, here by a million trapezoids."""
-    problem = line(drift=f"-{pull}*(x - {centre})", diffusion=noise, start=centre, terminal_cost=terminal_cost)
+    problem = line(
+        drift=f"-{pull}*(x - {centre})", diffusion=noise, start=centre, terminal_cost=terminal_cost
+    )
 
     def exponent(z: np.ndarray) -> np.ndarray:
         return -z * z / 2 - problem.terminal_cost(centre + noise * spread(pull) * z[:, None])
@@ -50,7 +52,9 @@ def turned(case: Case, drift: str, terminal_cost: str) -> Case:
     turn, noise = np.array([[0.8, -0.6], [0.6, 0.8]]), case.problem.definition["diffusion"]
     start, parameters = turn[:, 0] * case.problem.start, {"R": turn, "y": "R.T @ x"}
     flow = f"R @ [{drift}, -y[1]]"
-    problem = line(dim=2, start=start, drift=flow, diffusion=noise, terminal_cost=terminal_cost, parameters=parameters)
+    problem = line(
+        dim=2, start=start, drift=flow, diffusion=noise, terminal_cost=terminal_cost, parameters=parameters
+    )
     return Case(problem, case.log_z or reference.solve(case.problem).log_z)
 
 
@@ -66,7 +70,9 @@ def bond(rate: float, pull: float, level: float, noise: float, horizon: float) -
 
 
 def quadrant() -> Case:
-    problem = line(dim=2, diffusion=[[1, 0], [0.6, 0.8]], terminal_cost="where(x[0] > 1.5 and x[1] > 2, 0, inf)")
+    problem = line(
+        dim=2, diffusion=[[1, 0], [0.6, 0.8]], terminal_cost="where(x[0] > 1.5 and x[1] > 2, 0, inf)"
+    )
     chance = quad(lambda z: np.exp(-z * z / 2) * ndtr((0.6 * z - 2) / 0.8), 1.5, 12)[0] / np.sqrt(2 * np.pi)
     return Case(problem, np.log(chance))
 

@@ -53,6 +53,8 @@ def tail(changes: np.ndarray) -> float:
     One small change may be luck. Only changes that have shrunk fast twice running are taken at their word.
     """
     shrunk = (changes[1:] <= 0.4 * changes[:-1])[-2:]
+    if (np.diff(changes[-3:]) > 0).all():  # the grids have only begun to see something
+        return float(30 * changes[-1])
     if not shrunk[-1]:
         # Rungs two apart are a factor of two apart, whichever they are. Slow shrinking leaves a long tail.
         ratio = min(changes[-1] / changes[-3], 0.9) if len(changes) > 2 and changes[-3] else 0.5

@@ -1,6 +1,5 @@
 """Refine a scheme until its error is small, and confirm the box on a larger one. Race several schemes."""
 
-import contextlib
 import logging
 import math
 import threading
@@ -113,8 +112,10 @@ class Ladder:
         log.debug("%s on %s: %.12g ± %.1e", scheme.label, tables[-1].grid.shape, found.log_z, found.error)
         if found.error > max(0.3, self.tol):
             return
-        with contextlib.suppress(Unresolved):
+        try:
             self._test_box(found)
+        except Unresolved:
+            self.failures += 30  # a finer grid seldom mends this
         if self.walls:
             error = found.error + 2 * abs(self.walls.change) + self._rounding(found)
             if error < self.error:
@@ -125,7 +126,7 @@ class Ladder:
         block = self.scheme.block
         offset = np.max(np.abs(block.problem.start @ block.dual) / block.scale)
         inherited = block.precision * (4 + offset) * (1 + abs(found.log_z))
-        integration = (self.scheme.accuracy or 0) * (4, 0.5, 0.1)[block.dim - 1]
+        integration = (self.scheme.accuracy or 0) * (4, 0.5, 0.25)[block.dim - 1]
         return 2e-11 + 4000 * EPSILON * np.abs(found.weights).sum() + inherited + integration
 
     def _test_box(self, found: Estimate) -> None:
@@ -139,7 +140,7 @@ class Ladder:
             return
         run, before = partial(self._run, refined), self.walls
         walls = self.walls = Walls.measure(run, self.box, table.grid.spacing)
-        change, enough = walls.change, max(self.tol / 6, 1e-12 * (1 + abs(table.log_z)))
+        change, enough = walls.change, max(self.tol / 6, 1e-13 * (10 + abs(table.log_z)))
         self.tested = math.inf if abs(change) <= enough else refined
         if abs(change) <= enough:
             return
@@ -170,7 +171,7 @@ def race(
         handicap = work if ladder is ladders[0] else 3 * work + 0.3
         return (
             handicap
-            * (1 if ladder.rungs else 1 + ladder.failures / 3)
+            * (1 if ladder.rungs and ladder.failures < 30 else 1 + ladder.failures / 3)
             * (1 + math.log10(max(error / tol, 1))) ** 2
         )
 

@@ -19,6 +19,8 @@ from hjb.reference.trapezoid import Trapezoid
 
 DEEP = 150.0
 """Where the best path takes more effort than this, schemes in V are likelier to win than those in ψ."""
+BOTTOMLESS = 2000.0
+"""Beyond this, ψ is sure to underflow."""
 
 
 def schemes(
@@ -31,7 +33,7 @@ def schemes(
     if isinstance(block, Ray):
         found = replace(found, box=block.centred(found.box))
     rough = found.end.rough or np.isfinite(found.end.spacing).any()
-    accuracy = (min(tol / 100, 1e-11), tol / 6, tol / 2)[block.dim - 1] if rough else None
+    accuracy = (min(tol / 100, 1e-11), tol / 6, tol / 5)[block.dim - 1] if rough else None
     differences: list[type[Scheme]] = [CrankNicolson if block.dim == 1 else Linear, Nonlinear]
     if block.dim > 1 and block.uncorrelated and block.noisy.all():
         differences.insert(0, Alternating)
@@ -46,7 +48,9 @@ def schemes(
         rules = [Convolution, Hermite]
     else:
         rules = [LinearHermite, Hermite] if rough else [Hermite, LinearHermite]
-    if found.effort > DEEP:
+    if found.effort > BOTTOMLESS:
+        differences, rules = [k for k in differences if k.logarithmic], [k for k in rules if k.logarithmic]
+    elif found.effort > DEEP:
         differences.sort(key=lambda kind: not kind.logarithmic)
         rules.sort(key=lambda kind: not kind.logarithmic)
     if steps:

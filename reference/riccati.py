@@ -106,7 +106,9 @@ def _continuous(block: Block, model: Model, final: np.ndarray) -> tuple[Forms, f
     units = 1 / np.outer(lengths, lengths)
     curvatures, axes = np.linalg.eigh((final / units)[:-1, :-1])
     steep = axes[:, curvatures > 100]
-    shift[:-1, -1] = -block.scale * (steep @ (steep.T @ (final / units)[:-1, -1] / curvatures[curvatures > 100]))
+    shift[:-1, -1] = -block.scale * (
+        steep @ (steep.T @ (final / units)[:-1, -1] / curvatures[curvatures > 100])
+    )
     back, last = np.linalg.inv(shift), shift.T @ final @ shift
 
     @lru_cache(maxsize=1)
@@ -144,7 +146,9 @@ def _continuous(block: Block, model: Model, final: np.ndarray) -> tuple[Forms, f
 
     start = np.outer(back[:, -1], back[:, -1]).ravel()
     size = 1 + np.abs(start) @ np.abs(np.r_[first.ravel()[:-1], first[-1, -1] - last[-1, -1]])
-    return forms, abs(start @ (rough.y[:, -1] - first.ravel())) + 1e-11 * size + 8 * EPSILON * abs(final[-1, -1])
+    return forms, abs(start @ (rough.y[:, -1] - first.ravel())) + 1e-11 * size + 8 * EPSILON * abs(
+        final[-1, -1]
+    )
 
 
 def _chain(block: Block, model: Model, final: np.ndarray, steps: int) -> tuple[Forms, float]:

@@ -164,7 +164,9 @@ class _Job:
         candidates = schemes(shape.ray if shape else block, self.method, self.steps, tol, region)
         part, obstacle = race(candidates, tol, self.progress, insist=self.tol is not None)
         if part is None:
-            causes = "Z may be 0 or infinite, or the problem may have features far finer than its paths' range."
+            causes = (
+                "Z may be 0 or infinite, or the problem may have features far finer than its paths' range."
+            )
             remedy = "Use fewer steps, or none for continuous time." if (self.steps or 0) > 2000 else causes
             raise SolveError(f"No grid gave a steady log Z, and {obstacle}. {remedy}")
         self.obstacle = obstacle or self.obstacle

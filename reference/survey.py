@@ -66,7 +66,7 @@ def survey(
     control = np.abs(best).max() * math.sqrt(len(best) / block.horizon)
     box = Box(chart, edges, 2 * speed + 8 * size / block.horizon)
     box = box if region is None else _covering(box, block, region)
-    ceiling = troop.final[action <= action[0] + depth].max() + 30 if dim > 1 and region is None else math.inf
+    ceiling = troop.final[action <= action[0] + depth].max() + 30 if dim == 1 or region is None else math.inf
     end = texture(lambda z: final_cost(block, chart, z)[:, None], block, box)
     return Survey(
         box, likely, rate, control, troop.effort[0], ceiling, dynamics_texture(block.line, box), end

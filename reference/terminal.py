@@ -70,19 +70,23 @@ def _doubts(cost: np.ndarray, share: np.ndarray) -> np.ndarray:
     return np.array(found)
 
 
-def masses(block: Block, grid: Grid, accuracy: float, ceiling: float = math.inf) -> Iterator[Masses]:
+def masses(block: Block, grid: Grid, accuracy: float, ceiling: float) -> Iterator[Masses]:
     """Batches of a quadrature rule for the measure e^{−g} dz.
 
-    A cell is halved along its worst axis until it errs by less than `accuracy` of its grid cell's mass,
-    unless g is above `ceiling` all over it.
+    A cell is halved along its worst axis until it errs by less than `accuracy` of its grid cell's mass.
+    Where g is above `ceiling`, less care is taken.
     """
     dim, chart, random = block.dim, grid.box.chart, np.random.default_rng(0)
     nodes, weights, _ = _lobatto((7, 5, 4)[dim - 1])
     product = reduce(np.multiply.outer, [weights] * dim)[..., None]
-    # In one dimension, smaller first cells cost little and find narrower spikes.
-    parts = math.ceil(1024 / grid.size) if dim == 1 else 1
-    roots = lattice([np.linspace(z[0], z[-1], parts * (len(z) - 1), endpoint=False) for z in grid.axes])
-    pending = [(roots, np.tile(grid.spacing / parts, (len(roots), 1)), np.full(len(roots), -1e300))]
+    # In one dimension, smaller first cells cost little and find narrower spikes. In three, larger ones must do.
+    span = (1 / math.ceil(1024 / grid.size), 1, 2)[dim - 1]
+    edges = [
+        np.r_[np.arange(0, len(z) - 1 - span / 4, span), len(z) - 1] - i
+        for z, i in zip(grid.axes, grid.start, strict=True)
+    ]
+    roots, sizes = (lattice([pick(z) for z in edges]) * grid.spacing for pick in (lambda z: z[:-1], np.diff))
+    pending, whole = [(roots, sizes, np.full(len(roots), -1e300))], np.log(span * grid.spacing).sum()
     allowance = 4 * len(roots) + 50_000_000 // product.size
     while pending:
         corner, size, mass = pending.pop()
@@ -96,14 +100,16 @@ def masses(block: Block, grid: Grid, accuracy: float, ceiling: float = math.inf)
         peak = np.maximum(volume - cost.reshape(-1, len(corner)).min(0), -1e300)
         share = np.exp(volume - peak - cost)
         mass = np.maximum(mass, peak + np.log((share * product).reshape(-1, len(corner)).sum(0)))
-        own = _doubts(cost, share).T
+        own, matters = _doubts(cost, share).T, volume - peak < ceiling
+        if dim == 1:  # a step's Gaussian can be as steep as e^{−g}, and raise the faint end of a cell
+            mass = np.where(matters, np.minimum(mass, peak - volume + whole), mass)
         doubt, blur = own * np.exp(peak - mass)[:, None], chart.blur(block, corner) / grid.spacing
         tolerance = accuracy + 30 * block.precision * np.abs(np.maximum(peak, -1e15)) + 100 * blur.max(1)
         divisible = size > (1e-12 + 8 * blur) * grid.spacing
         if (pole := (~divisible & (doubt > 1e-3 + tolerance[:, None])).any(1)).any():
             where = block.describe(chart.outward(corner[pole])[0])
             raise infinite_z(f"exp(−terminal_cost) has a pole at {where} that cannot be integrated")
-        doubt *= divisible & (volume - peak < ceiling)[:, None]
+        doubt *= divisible & (matters | (dim == 1))[:, None]
         split, cut = doubt.max(1) > tolerance, own.max(1) > 0.01
         if (keep := ~split & ~cut & (peak > -1e300)).any():
             yield Masses(points[..., keep], np.log(product) + (volume - cost)[..., keep])
@@ -150,31 +156,31 @@ def final_density(
 def _spread(index: np.ndarray, mass: np.ndarray, shape: np.ndarray, density: np.ndarray) -> None:
     """Add masses (n, pᵏ) to the flat grid `density`, by quintic B-splines around their indices (n, k, p)."""
     cells, dim, count = index.shape
-    splines, nodes = np.ones((3, count, 6)), np.zeros((3, 6), np.int64)
-    row, plane = np.empty(6), np.empty((6, 6))
+    splines, nodes = np.ones((3, count, 7)), np.zeros((3, 7), np.int64)
+    row, plane = np.empty(7), np.empty((7, 7))
     for cell in range(cells):
         stride = 1
         for axis in range(dim - 1, -1, -1):
-            slot, first = axis + 3 - dim, int((index[cell, axis, 0] + index[cell, axis, count - 1]) / 2) - 2
-            for j in range(6):
+            slot, first = axis + 3 - dim, int(index[cell, axis, 0] + 1e-6) - 2
+            for j in range(7):
                 nodes[slot, j] = stride * min(max(first + j, 0), shape[axis] - 1)
                 for p in range(count):
                     r = abs(index[cell, axis, p] - first - j)
                     spline = max(3 - r, 0.0) ** 5 - 6 * max(2 - r, 0.0) ** 5 + 15 * max(1 - r, 0.0) ** 5
                     splines[slot, p, j] = spline / 120
             stride *= shape[axis]
-        wide = 6 if dim > 1 else 1
+        wide = 7 if dim > 1 else 1
         for a in range(count if dim > 2 else 1):
             plane.fill(0.0)
             for b in range(count if dim > 1 else 1):
                 row.fill(0.0)
                 for c in range(count):
-                    for k in range(6):
+                    for k in range(7):
                         row[k] += mass[cell, (a * count + b) * count + c] * splines[2, c, k]
                 for j in range(wide):
-                    for k in range(6):
+                    for k in range(7):
                         plane[j, k] += splines[1, b, j] * row[k]
-            for i in range(6 if dim > 2 else 1):
+            for i in range(7 if dim > 2 else 1):
                 for j in range(wide):
-                    for k in range(6):
+                    for k in range(7):
                         density[nodes[0, i] + nodes[1, j] + nodes[2, k]] += splines[0, a, i] * plane[j, k]

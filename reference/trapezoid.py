@@ -60,7 +60,10 @@ class Trapezoid(Quadrature):
     def rough_end(self, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         """Ascending states and log weights for the measure e^{−g} dy."""
         assert self.accuracy is not None
-        batches = [(np.zeros(1), np.full(1, -np.inf)), *masses(self.block, grid, self.accuracy)]
+        batches = [
+            (np.zeros(1), np.full(1, -np.inf)),
+            *masses(self.block, grid, self.accuracy, self.survey.ceiling),
+        ]
         z, terms = (
             np.concatenate([each.ravel() for each in column]) for column in zip(*batches, strict=True)
         )
