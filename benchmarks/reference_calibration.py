@@ -15,7 +15,7 @@ from hjb import SolveError, reference
 
 
 class Trial(NamedTuple):
-    """`ratio` is the true error over the reported one, and `field_ratio` the same for V along optimal paths."""
+    """`ratio` is the true error over the reported one, and `field_ratio` the same for V."""
 
     ratio: float
     field_ratio: float
@@ -62,12 +62,11 @@ def main() -> None:
             trials.append(trial(known, f"{name} {seed}", arguments.verbose))
         if trials:
             ratio, field, converged, seconds = np.array(trials).T
-            rows.append(
-                f"| {dim} | {count} | {converged.sum():.0f} | {(ratio <= 1).sum()} | {np.nanmedian(ratio):.2f} "
-                f"| {np.nanmax(ratio):.2f} | {(field <= 1).sum()} | {np.median(seconds):.2f} | {seconds.max():.1f} |"
-            )
-    print("| dim | problems | within tolerance | bound holds | median true/reported | worst ", end="")
-    print("| field bound holds | median CPU s | worst CPU s |\n" + "|---" * 9 + "|", *rows, sep="\n")
+            counts = dim, count, int(converged.sum()), (ratio <= 1).sum(), (field <= 1).sum()
+            figures = np.nanmedian(ratio), np.nanmax(ratio), np.median(seconds), seconds.max()
+            rows.append("| " + " | ".join([*map(str, counts), *(f"{each:.2g}" for each in figures)]) + " |")
+    print("| dim | problems | within tolerance | bound holds | field bound holds | median ratio ", end="")
+    print("| worst ratio | median CPU s | worst CPU s |\n" + "|---" * 9 + "|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from hjb import Problem, reference
 
 
 class Case(NamedTuple):
-    """Without a known `log_z`, a case is held against extrapolated quadrature, which shares no scheme with fd."""
+    """Without a known `log_z`, finite differences are held against extrapolated quadrature."""
 
     problem: Problem
     log_z: float | None = None
@@ -48,7 +48,7 @@ def spread(pull: float) -> float:
 
 
 def turned(case: Case, drift: str, terminal_cost: str) -> Case:
-    """A case of one dimension along an oblique direction y[0] of the plane, so that no coordinate stands alone."""
+    """A case of one dimension along an oblique direction y[0], so that no coordinate stands alone."""
     turn, noise = np.array([[0.8, -0.6], [0.6, 0.8]]), case.problem.definition["diffusion"]
     start, parameters = turn[:, 0] * case.problem.start, {"R": turn, "y": "R.T @ x"}
     flow = f"R @ [{drift}, -y[1]]"
@@ -95,7 +95,9 @@ CASES = {
     "length 1e-3 at 5": lambda: gaussian("((x - 5.001)/1e-3)**4", pull=1, noise=1e-3, centre=5),
     "length 1e5 at 1e7": lambda: gaussian("((x - 1.01e7)/1e5)**4", pull=1, noise=1e5, centre=1e7),
     "σ = 0.02": lambda: gaussian("100*(x - 1)**4 + 10*(x - 1)**2", pull=1, noise=0.02),
-    "σ = 0.02, over a barrier": lambda: Case(hjb.load_problem("double-well", kappa=1, nu=3000).replace(diffusion=0.02)),
+    "σ = 0.02, over a barrier": lambda: Case(
+        hjb.load_problem("double-well", kappa=1, nu=3000).replace(diffusion=0.02)
+    ),
     "T = 20": lambda: Case(hjb.load_problem("double-well", horizon=20)),
     "σ ∝ x": lambda: Case(
         line(start=1, horizon=3, drift="0.1*x", diffusion="0.8*x", terminal_cost="log(x)**2"),
@@ -112,20 +114,33 @@ CASES = {
     "infinite g, σ = 0.02": lambda: Case(
         line(drift="-x", diffusion=0.02, terminal_cost="where(x > 1, 0, inf)"), log_ndtr(-50 / spread(1))
     ),
-    "discontinuous f": lambda: Case(line(running_cost="where(x > 0, 2, 0)", terminal_cost=0), np.log(i0(1)) - 1),
-    "infinite f": lambda: Case(line(running_cost="where(x > 1, inf, 0)", terminal_cost=0), np.log(2 * ndtr(1) - 1)),
+    "discontinuous f": lambda: Case(
+        line(running_cost="where(x > 0, 2, 0)", terminal_cost=0), np.log(i0(1)) - 1
+    ),
+    "infinite f": lambda: Case(
+        line(running_cost="where(x > 1, inf, 0)", terminal_cost=0), np.log(2 * ndtr(1) - 1)
+    ),
     "2-d, high barrier": lambda: turned(barrier(), "-88*y[0]*(y[0]**2 - 1)", "15*(y[0] - 1)**2"),
-    "2-d, deep tail": lambda: turned(CASES["deep tail"](), "-y[0]", "20*(y[0] - 30)**2 + 0.01*(y[0] - 30)**4"),
+    "2-d, deep tail": lambda: turned(
+        CASES["deep tail"](), "-y[0]", "20*(y[0] - 30)**2 + 0.01*(y[0] - 30)**4"
+    ),
     "2-d, σ = 0.02": lambda: turned(CASES["σ = 0.02"](), "-y[0]", "100*(y[0] - 1)**4 + 10*(y[0] - 1)**2"),
     "2-d, infinite g": quadrant,
     "2-d, σ ∝ x, exchange option": lambda: Case(
-        line(dim=2, start=100, diffusion="diag(x) @ [[0.2, 0], [0.15, 0.25]]", terminal_cost="-log(maximum(x[0] - x[1], 0))"),
+        line(
+            dim=2,
+            start=100,
+            diffusion="diag(x) @ [[0.2, 0], [0.15, 0.25]]",
+            terminal_cost="-log(maximum(x[0] - x[1], 0))",
+        ),
         np.log(100 * (2 * ndtr(np.hypot(0.05, 0.25) / 2) - 1)),
     ),
     "2-d, underdamped well": lambda: Case(underdamped()),
     "mueller-brown": lambda: Case(hjb.load_problem("mueller-brown")),
-    "50-d ball": lambda: Case(line(dim=50, start=0.3, terminal_cost="where(norm(x) < 4, 0, inf)"), ncx2.logcdf(16, 50, 4.5)),
-}  # fmt: skip
+    "50-d ball": lambda: Case(
+        line(dim=50, start=0.3, terminal_cost="where(norm(x) < 4, 0, inf)"), ncx2.logcdf(16, 50, 4.5)
+    ),
+}
 
 
 def main(names: list[str]) -> None:

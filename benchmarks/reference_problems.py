@@ -129,7 +129,7 @@ def edge(random: np.random.Generator, dim: int, *, chain: bool = False) -> Known
 
 
 def manufactured(random: np.random.Generator, dim: int) -> Known:
-    """A chosen wavy V, with the f that makes it the value under wells, a swirl and noise that may vary with x."""
+    """A chosen wavy V, and the f that makes it the value under wells, a swirl and varying noise."""
     k, centre = random.uniform(-2, 2, dim), random.uniform(-1.5, 1.5, dim)
     wave, bowl, rate = random.uniform(0.2, 1.5), random.uniform(0.3, 3), random.uniform(-3, 3)
     omega = random.uniform(-4, 4) * (random.random() < 0.4)

@@ -42,7 +42,7 @@ def timed(function: Callable[[], Any], repeats: int) -> tuple[Any, float]:
 
 
 def one_dimension() -> dict[str, list[tuple[float, float]]]:
-    """Prints and returns (seconds, true error) by method. The truth is by quadrature, which neither shares."""
+    """Prints and returns (seconds, true error) by method. The truth is by quadrature."""
     problem = hjb.load_problem("double-well")
     truth = reference.solve(problem, method="quadrature", tol=1e-9)
     print(f"truth: {truth}\n\n| method | reported error | true error | ms |\n|---|---|---|---|")

@@ -65,7 +65,7 @@ def _solve(
     values: np.ndarray, downs: np.ndarray, ups: np.ndarray, dying: np.ndarray, count: int, stride: int,
     half: float, share: float, begin: int, end: int,
 ) -> None:  # fmt: skip
-    """values ← (1 − half · Lₖ)⁻¹ values on the lines begin:end of `count` nodes. Lₖ has a `share` of `dying`."""
+    """values ← (1 − half · Lₖ)⁻¹ values on the lines begin:end. Lₖ has a `share` of `dying`."""
     upper, solved = np.empty((count, LINES)), np.empty((count + 2, LINES))
     slack, apart = np.empty(LINES), np.uint64(count if stride == 1 else 1)
     while begin < end:

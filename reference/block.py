@@ -175,7 +175,7 @@ class Block:
 
 
 def cholesky(covariance: np.ndarray) -> np.ndarray:
-    """Lower factors of positive semidefinite matrices (n, k, k). A direction without noise has a zero column."""
+    """Lower factors of covariances (n, k, k). A direction without noise has a zero column."""
     rest, factor = covariance.copy(), np.zeros_like(covariance)
     for j in range(covariance.shape[1]):
         noisy = rest[:, j, j] > 1e-13 * covariance[:, j, j]

@@ -134,7 +134,7 @@ class Extrapolated(Scheme):
         return f"{self._chain(1).label}, {self.name}"
 
     def spacing(self, box: Box, refinement: float) -> np.ndarray:
-        # A step's width in cells never changes, so the trapezoid rule's error must be negligible from the start.
+        # A step's width in cells never changes, so no refinement would show the trapezoid rule's error.
         return self._chain(1).spacing(box, (1.5, 2, 1.5)[self.block.dim - 1]) / math.sqrt(refinement)
 
     def work(self, grid: Grid, refinement: float) -> float:

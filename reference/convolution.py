@@ -26,7 +26,7 @@ class Convolution(Quadrature):
 
     @property
     def _finer(self) -> int:
-        """The convolution is taken at so many points a cell, since interpolation errs far more than it does."""
+        """Points a cell at which to convolve, since interpolating the result errs far more."""
         return 3 if self.block.dim == 2 else 2
 
     def work(self, grid: Grid, refinement: float) -> float:
@@ -70,7 +70,7 @@ def _slopes(smooth: np.ndarray, index: np.ndarray, spacing: np.ndarray) -> np.nd
 
 
 def bell(count: int, width: float, damping: float, reach: float, finer: int) -> Stencil:
-    """The convolution of `count` nodes with a Gaussian of `width` cells, at `finer` points a cell and at ghosts.
+    """Convolves `count` nodes with a Gaussian of `width` cells, at `finer` points a cell and at ghosts.
 
     Without noise on an axis, ripples from unresolved corners would spread. A twelfth difference takes out the
     share `damping` of the shortest.

@@ -41,7 +41,7 @@ class CrankNicolson(Scheme):
     def advance(
         self, density: np.ndarray, rates: np.ndarray, steps: np.ndarray, rows: np.ndarray, slices: np.ndarray
     ) -> None:
-        """Take ψ back by each Δt in `steps`, in place. After each, copy it to its row of `slices`, unless that is −1."""
+        """Take ψ back by each Δt in `steps`, and after each copy it to that row of `slices`, unless −1."""
         _march(density, rates, steps, rows, slices)
 
     def run(self, grid: Grid, refinement: float, like: Table | None = None) -> Table:

@@ -25,7 +25,8 @@ def paths_for(out: str | os.PathLike[str]) -> tuple[Path, Path]:
         file.parent.mkdir(parents=True, exist_ok=True)
     except OSError as fault:
         raise InputError(
-            f"out: cannot make the folder {file.parent}: {fault.strerror}. Give a folder, or a name that ends in .npz."
+            f"out: cannot make the folder {file.parent}: {fault.strerror}. "
+            "Give a folder, or a name that ends in .npz."
         ) from None
     return file, file.with_suffix(".png")
 
@@ -39,7 +40,7 @@ def save(solution: "Solution", out: str | os.PathLike[str]) -> tuple[Path, Path]
 
 
 def fields(solution: "Solution") -> dict[str, Any]:
-    """`x` (*shape, dim) and `t`, with `value`, `value_error` (times, *shape) and `control` (times, *shape, m).
+    """`x` (*shape, dim), `t`, `value` and `value_error` (times, *shape) and `control` (times, *shape, m).
 
     Up to three dimensions, x is a lattice. Beyond, it is lines through the start, one along each first axis.
     """

@@ -1,4 +1,4 @@
-"""Jumps, kinks, infinities and narrow features in a coefficient: finding them, and smoothing them over a cell."""
+"""Jumps, kinks, infinities and narrow features in a coefficient: finding them, and smoothing them."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -14,7 +14,7 @@ Field = Callable[[np.ndarray], np.ndarray]
 
 
 class Texture(NamedTuple):
-    """Whether a field has a jump, a kink or an infinity, and the `spacing` (k,) beyond which a feature can hide."""
+    """Whether a field has a jump, kink or infinity, and the `spacing` (k,) in which a feature can hide."""
 
     rough: bool
     spacing: np.ndarray

@@ -1,4 +1,4 @@
-"""Where a block is solved: a chart z(y), a box in z, and a uniform grid on the box with a node at the start."""
+"""Where a block is solved: a chart z(y), a box in z, and a uniform grid with a node at the start."""
 
 import math
 from dataclasses import dataclass, replace
@@ -104,7 +104,7 @@ class Chart:
 
 
 def defined(block: Block, y: np.ndarray, t: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """b, a and f, with paths stopped at infinite cost where one is undefined. The survey has ruled that rare."""
+    """b, a and f, with infinite cost where one is undefined. The survey has ruled that rare."""
     drift, covariance, cost = block.drift(y, t), block.covariance(y, t), block.running_cost(y, t)
     if np.isfinite(drift.sum() + covariance.sum() + cost.sum()):
         return drift, covariance, cost
@@ -115,7 +115,7 @@ def defined(block: Block, y: np.ndarray, t: float) -> tuple[np.ndarray, np.ndarr
 
 @dataclass(frozen=True, eq=False)
 class Box:
-    """`edges` (2, k) in the chart. Explicit schemes hold the drift below `speed` (k,), for the corners' sake."""
+    """`edges` (2, k) in the chart. Some schemes hold the drift below `speed` (k,) to calm the corners."""
 
     chart: Chart
     edges: np.ndarray

@@ -127,7 +127,7 @@ def interpolate(values: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 
 def gradient(values: np.ndarray, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The interpolant (n,) at fractional indices (n, k) and its slope per cell (n, k), both to sixth order."""
+    """The interpolant (n,) at fractional indices (n, k) and its slope per cell (n, k), to sixth order."""
     flat, shape, result = values.ravel(), np.array(values.shape), np.empty((len(index), 4))
     index = np.ascontiguousarray(index)
     in_shares(lambda a, b: _gradient(flat, shape, index[a:b], result[a:b]), len(index), 7**values.ndim)
@@ -171,7 +171,7 @@ def _gradient(values: np.ndarray, shape: np.ndarray, index: np.ndarray, result: 
 
 
 def in_shares(work: Callable[[int, int], Result], count: int, cost: float) -> list[Result]:
-    """`work(begin, end)` on a share of `range(count)` for each thread, unless at `cost` ns an item it is too little."""
+    """`work(begin, end)` on each thread's share of `range(count)`, if at `cost` ns an item that pays."""
     parts = int(min(threads.count(), 1 + count * cost / 400_000)) if count * cost > 400_000 else 1
     if parts == 1:
         return [work(0, count)]

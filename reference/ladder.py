@@ -122,7 +122,7 @@ class Ladder:
                 self.best = Tabulated(scheme, tables, found, self.walls, error, refined)
 
     def _rounding(self, found: Estimate) -> float:
-        """What no refinement shows: rounding, in the scheme and in the coefficients, and the integration of g."""
+        """What no refinement shows: rounding in the scheme and the coefficients, and integrating g."""
         block = self.scheme.block
         offset = np.max(np.abs(block.problem.start @ block.dual) / block.scale)
         inherited = block.precision * (4 + offset) * (1 + abs(found.log_z))
@@ -130,7 +130,7 @@ class Ladder:
         return 2e-11 + 4000 * EPSILON * np.abs(found.weights).sum() + inherited + integration
 
     def _test_box(self, found: Estimate) -> None:
-        """Measure the walls on the coarsest grid that can tell. If they matter, begin again on a larger box."""
+        """Measure the walls on the coarsest grid that can tell. If they matter, begin again."""
         recent = self.rungs[-2 if self.scheme.block.dim == 1 else -3 :]
         for refined, table in recent if found.error < self.tol else recent[:-1]:
             noise = 0 if self.scheme.series else abs(table.log_z - found.log_z)

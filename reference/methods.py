@@ -26,7 +26,7 @@ BOTTOMLESS = 2000.0
 def schemes(
     block: Block, method: str, steps: int | None, tol: float, region: np.ndarray | None
 ) -> list[Scheme]:
-    """The schemes for `block` that `method` allows, the likeliest first. The grid is to cover `region` (2, k)."""
+    """The schemes for `block` that `method` allows, the likeliest first. They cover `region` (2, k)."""
     radial = isinstance(block, Ray)
     chart = Chart.straight(1) if radial else Chart.of(block, chain=steps is not None)
     found = survey(block, chart, steps, tol, region)

@@ -1,6 +1,6 @@
 """Problems in any dimension that depend on the distance r from a centre alone.
 
-The drift points along the radius and the noise is the same in all directions. A step of the chain then takes r
+The drift points along the radius and the noise is the same in all directions. A step of the chain takes r
 to a noncentral χ variable, whose density is known, and leaves an integral in one dimension.
 """
 
@@ -31,7 +31,7 @@ class Ray(Block):
     """Whether g goes on past the centre. If not, it is infinite there."""
 
     def drift(self, y: np.ndarray, t: float) -> np.ndarray:
-        """The drift of r, for the survey: sideways noise carries a path outwards, at most so much in a leg."""
+        """The drift of r, for the survey: sideways noise carries a path outwards, so far in a leg."""
         leg, r = self.horizon / 24, y + self.radius
         sideways = (self.around - 1) * self.covariance(y, t)[:, 0] * leg
         return self.line.drift(y, t) + (np.sqrt(r**2 + sideways) - np.abs(r)) / leg * np.where(r < 0, -1, 1)
@@ -173,7 +173,7 @@ class Radial(Trapezoid):
         assert isinstance(ray, Ray)
         value = final_cost(ray, grid.box.chart, grid.nodes)
         yield Step(value)
-        # Trapezoid nodes in s, for r = c·softplus(s/c), crowd at the centre, where the integrand is not smooth.
+        # Equal steps in s, for r = c·softplus(s/c), crowd at the centre, where the integrand has a kink.
         h = grid.spacing.item()
         s = grid.axes[0][0] + ray.radius + h * np.arange(-24, grid.size)
         r = 1.3 * h * np.logaddexp(0, s / (1.3 * h))

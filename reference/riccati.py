@@ -127,11 +127,17 @@ def _continuous(block: Block, model: Model, final: np.ndarray) -> tuple[Forms, f
     finest = max(1e-11 if stiff else 1e-13, block.precision)
     rough, fine = (
         solve_ivp(
-            rate, (0, block.horizon), last.ravel(), "Radau" if stiff else "DOP853", dense_output=tol == finest,
-            rtol=tol, atol=tol * units.ravel(), max_step=block.horizon / (100 if block.timed else 8),
+            rate,
+            (0, block.horizon),
+            last.ravel(),
+            "Radau" if stiff else "DOP853",
+            dense_output=tol == finest,
+            rtol=tol,
+            atol=tol * units.ravel(),
+            max_step=block.horizon / (100 if block.timed else 8),
         )
         for tol in (30 * finest, finest)
-    )  # fmt: skip
+    )
     first = fine.y[:, -1].reshape(final.shape)
     if not (rough.success and fine.success and np.isfinite(first).all()):
         if not np.isfinite(first).all() or np.diag(first)[:-1].min() < 0:

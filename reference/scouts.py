@@ -55,7 +55,7 @@ def bursts(random: np.random.Generator, steps: int, dim: int, norms: np.ndarray)
 
 @dataclass(frozen=True, eq=False)
 class Stepper:
-    """Moves scouts through `legs` equal legs of the horizon, by Euler's steps if `euler` and else stable ones."""
+    """Moves scouts through the horizon in equal `legs`: Euler's steps if `euler`, and else stable ones."""
 
     block: Block
     chart: Chart
@@ -103,7 +103,7 @@ class Stepper:
         return np.clip(moved, 0.8 * self.chart.floor + 0.2 * y, 0.8 * self.chart.ceiling + 0.2 * y)
 
     def travel(self, pushes: np.ndarray, goals: np.ndarray) -> Scouts:
-        """Follow `pushes`. The last len(goals) paths are steered to `goals` (m, k) instead, as far as noise can."""
+        """Follow `pushes`. The last len(goals) paths are instead steered towards `goals` (m, k)."""
         block, (legs, count, dim) = self.block, pushes.shape
         guided, departure = slice(count - len(goals), count), np.arange(len(goals)) % 3 * 0.4 * legs
         paths, running = np.zeros((legs + 1, count, dim)), np.zeros(count)

@@ -33,7 +33,7 @@ def _restricted(frame: Block, group: np.ndarray) -> Block:
 
 
 def _anchor(whole: Block) -> np.ndarray | None:
-    """A state at which all coefficients are finite: the start if it will do, else on a diagonal, else anywhere."""
+    """A state at which all coefficients are finite: the start, else on a diagonal, else anywhere."""
     diagonal = np.outer(np.geomspace(0.1, 100, 64).repeat(2) * np.tile([1, -1], 64), whole.scale)
     for y in (np.zeros((1, whole.dim)), diagonal, whole.probes(2048)):
         finite = np.isfinite(whole.terminal_cost(y) + whole.running_cost(y, 0.0) + whole.drift(y, 0.0).sum(1))

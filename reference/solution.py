@@ -25,7 +25,7 @@ TRUSTED = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """One solved `part`, which serves `copies` blocks. Their coordinates are (x − x₀) @ `dual`, side by side."""
+    """A solved `part` that serves `copies` blocks, whose coordinates are (x − x₀) @ `dual`, side by side."""
 
     part: Part
     dual: np.ndarray
@@ -71,7 +71,7 @@ class Solution:
         return {"problem": self.problem.name} | {name: getattr(self, name) for name in names}
 
     def save(self, out: str | os.PathLike[str]) -> tuple[Path, Path]:
-        """Write the fields to `reference.npz` and a picture to `reference.png` in a folder, and name the two."""
+        """Write `reference.npz` and `reference.png` in a folder, and return their paths."""
         return export.save(self, out)
 
     def value(self, x: Any, t: float, *, outside: Outside = "nan") -> np.ndarray:
@@ -120,7 +120,7 @@ class Solution:
         return total
 
     def states_at(self, t: float, count: int = 128) -> np.ndarray:
-        """States (count, dim) that are typical of optimal paths near time t. They are for looking, not estimating."""
+        """States (count, dim) that are typical of optimal paths near time t. They are not exact samples."""
         share = self._arguments(self.problem.start, t)[1] / self.problem.horizon
         return self._states(np.full(count, share))
 

@@ -42,7 +42,7 @@ def solve(
 
     Args:
         problem: What to solve.
-        method: "exact" allows closed forms only. "fd" and "quadrature" put every block on a grid of that kind.
+        method: "exact" allows closed forms only. "fd" and "quadrature" put every block on such a grid.
         steps: Solve the Euler chain of this many steps, in place of the SDE.
         tol: The largest absolute error of log Z to accept. Without it, the solver aims at 1e-6, 1e-4 or 1e-2
             on grids of one, two or three dimensions, and warns if it must settle for less.
@@ -147,8 +147,9 @@ class _Job:
                 f"No grid applies: {block.dim} coordinates interact, and a grid takes three. Try auto."
             )
         return NoReference(
-            f"No reference applies: {block.dim} coordinates interact, a grid takes at most three, and they are "
-            "neither linear-quadratic nor radial. If the problem separates in rotated coordinates, give rotation."
+            f"No reference applies: {block.dim} coordinates interact, a grid takes at most three, "
+            "and they are neither linear-quadratic nor radial. "
+            "If the problem separates in rotated coordinates, give rotation."
         )
 
     def _on_grid(self, block: Block, shape: Symmetry | None, copies: list[Block], tol: float) -> Part:

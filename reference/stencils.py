@@ -126,7 +126,7 @@ def linear_stage(
     base: np.ndarray, values: np.ndarray, out: np.ndarray, rates: np.ndarray, strides: np.ndarray,
     begin: int, end: int, keep: float, dt: float,
 ) -> float:  # fmt: skip
-    """out = keep · base + (1 − keep)(ψ + Δt (b·∇ψ + ½ a:∇²ψ − fψ)) on begin:end. Adds nothing to the step limit."""
+    """out = keep · base + (1 − keep)(ψ + Δt (b·∇ψ + ½ a:∇²ψ − fψ)) on begin:end. Returns a speed of 0."""
     dim, buffer = len(strides), np.empty(CHUNK)
     for at in range(begin, end, CHUNK):
         total, cost, here = buffer[: min(CHUNK, end - at)], rates[0, at:], values[at:]

@@ -77,7 +77,7 @@ def _covering(box: Box, block: Block, region: np.ndarray) -> Box:
     """A box that also holds `region` (2, k), with room for the paths from there."""
     chart = box.chart
     wanted = chart.inward(np.clip(region, 0.999 * chart.floor, 0.999 * chart.ceiling))
-    drift = chart.dynamics(block, lattice(list(np.linspace(*wanted, 7).T)), 0.0)[0]
+    drift = chart.dynamics(block, lattice(list(np.linspace(wanted[0], wanted[1], 7).T)), 0.0)[0]
     edges = _union(box.edges, wanted + 0.4 * box.size * [[-1], [1]])
     return Box(chart, edges, np.maximum(box.speed, 2 * np.abs(drift).max(0)))
 
@@ -94,7 +94,7 @@ def _union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def _evolve(stepper: Stepper, depth: float) -> tuple[Scouts, np.ndarray, np.ndarray]:
     """Generations of scouts, until neither the least action nor the region near it changes much.
 
-    Returns the best scouts in order, the hull (2, k) of those that may matter, and that of paths without control.
+    Returns the best scouts in order, and hulls (2, k) of those that may matter and of those without control.
     """
     block, chart, legs = stepper.block, stepper.chart, stepper.legs
     random, dim, reach = np.random.default_rng(0), block.dim, math.sqrt(2 * depth)
@@ -128,7 +128,8 @@ def _evolve(stepper: Stepper, depth: float) -> tuple[Scouts, np.ndarray, np.ndar
         elif generation > 8:
             raise SolveError(
                 "Z is 0: no path was found on which the cost is finite. "
-                "Check that terminal_cost is finite somewhere that the noise can reach, on more than a sliver."
+                "Check that terminal_cost is finite somewhere that the noise can reach, "
+                "on more than a sliver."
             )
         troop, best = troop.only(order[: count + 8 * dim]), least
         if calm >= dim:
@@ -189,13 +190,13 @@ def _refuse(block: Block, scouts: Scouts, idle: float, best: float, euler: bool)
         if spent[min(last, len(spent) - 1), path] < rarity:
             _name_nan(block, scouts.paths[: last + 1, path])
     action = np.where(escaped, np.inf, scouts.action)
-    if (action == -np.inf).any() or ((scouts.effort > 1e9) & (action <= min(best, idle) + LIKELY)).any():
-        if min(best, idle) < 1e8:
-            raise infinite_z("the cost falls faster on far paths than their probability does")
+    lured = (action == -np.inf) | ((scouts.effort > 1e9) & (action <= min(best, idle) + LIKELY))
+    if lured.any() and min(best, idle) < 1e8:
+        raise infinite_z("the cost falls faster on far paths than their probability does")
 
 
 def _name_nan(block: Block, path: np.ndarray) -> None:
-    """Raise for the first coefficient that is NaN on `path` (states, k), unless it merely overflowed far away."""
+    """Raise for the first coefficient that is NaN on `path` (states, k)."""
     names = "drift", "diffusion", "running_cost", "terminal_cost"
     for n, y in enumerate(path):
         t = block.horizon * n / max(len(path) - 1, 1)

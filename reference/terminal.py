@@ -1,4 +1,4 @@
-"""The terminal cost on a grid. Where it jumps, kinks or is infinite, point values would lose a scheme's order,
+"""The terminal cost on a grid. Where it jumps, kinks or is infinite, point values would lose the order,
 so e^{−g} is integrated instead, on cells that are split at the fault."""
 
 import math
@@ -79,7 +79,7 @@ def masses(block: Block, grid: Grid, accuracy: float, ceiling: float) -> Iterato
     dim, chart, random = block.dim, grid.box.chart, np.random.default_rng(0)
     nodes, weights, _ = _lobatto((7, 5, 4)[dim - 1])
     product = reduce(np.multiply.outer, [weights] * dim)[..., None]
-    # In one dimension, smaller first cells cost little and find narrower spikes. In three, larger ones must do.
+    # On a line, smaller first cells cost little and find narrower spikes. In space, larger ones must do.
     span = (1 / math.ceil(1024 / grid.size), 1, 2)[dim - 1]
     edges = [
         np.r_[np.arange(0, len(z) - 1 - span / 4, span), len(z) - 1] - i

@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,7 +18,7 @@ def timeline(block: Block, count: int, refinement: float) -> np.ndarray:
     """About `count` · `refinement` steps from 0 to T. Each span between jumps keeps its share exactly."""
     ends = np.r_[0, jumps(block), block.horizon]
     spans = []
-    for begin, end in zip(ends[:-1], ends[1:], strict=True):
+    for begin, end in pairwise(ends):
         steps = 2 * math.ceil(count / 2 * math.sqrt((end - begin) / block.horizon))
         spans.append(begin + (end - begin) * graded(round(steps * refinement))[:-1])
     return np.r_[np.concatenate(spans), block.horizon]

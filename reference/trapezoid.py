@@ -50,7 +50,7 @@ class Trapezoid(Quadrature):
         cell = grid.spacing * chart.stretch(grid.nodes)[:, 0] * np.ones(grid.size)
         nodes, terms = (y, np.log(cell) - value) if self.accuracy is None else self.rough_end(grid)
         for mean, covariance, cost in self.moves(grid, steps):
-            # A step narrower than a cell would fall between the nodes. Widening it errs less on each finer grid.
+            # A step narrower than a cell would miss the nodes. Widening it errs less on each finer grid.
             width = np.maximum(np.sqrt(covariance[:, 0, 0]), 0.7 * cell)
             result = average(nodes, terms, mean[:, 0], width)
             value = cost + result[:, 0]
@@ -90,7 +90,7 @@ def _average(
 ) -> None:
     """No fixed band is wide enough for every tail, so this searches all nodes, by branch and bound.
 
-    `tree` is a binary heap of maxima whose leaves are the terms. A branch is skipped if even its largest term,
+    `tree` is a binary heap of maxima whose leaves are the terms. A branch is skipped if its largest term,
     at its nearest node, would be negligible.
     """
     leaves, last, peak = len(tree) // 2, len(nodes) - 1, 0
