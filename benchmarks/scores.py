@@ -15,6 +15,10 @@ def l2_errors(problem, control, solution, steps, paths=2000, seed=1):
     """E∫|u − u*|²dt along the paths of u, and along those of u*."""
     truth, errors = as_control(solution), []
     for scored, driver in ((truth, control), (control, truth)):
-        record = neural.simulate(problem, scored, sampling_control=driver, paths=paths, steps=steps, seed=seed)
-        errors.append(float((record.controls - record.sampling_controls).square().sum((0, 2)).mean()) * record.dt)
+        record = neural.simulate(
+            problem, scored, sampling_control=driver, paths=paths, steps=steps, seed=seed
+        )
+        errors.append(
+            float((record.controls - record.sampling_controls).square().sum((0, 2)).mean()) * record.dt
+        )
     return np.array(errors)

@@ -6,8 +6,10 @@ _WELL = {"dim": 1, "horizon": 1.0, "start": -1.0}
 
 DEFINITIONS = {
     "high-barrier": _WELL | {"potential": "12*(x**2 - 1)**2", "terminal_cost": "8*(x - 1)**2"},
-    "tilted": _WELL | {"potential": "4*(x**2 - 1)**2 + 1.5*x", "terminal_cost": "6*(x - 1)**2", "horizon": 2.0},
-    "cold": _WELL | {"potential": "(x**2 - 1)**2", "diffusion": 0.4, "terminal_cost": "10*(x - 1)**2", "horizon": 3.0},
+    "tilted": _WELL
+    | {"potential": "4*(x**2 - 1)**2 + 1.5*x", "terminal_cost": "6*(x - 1)**2", "horizon": 2.0},
+    "cold": _WELL
+    | {"potential": "(x**2 - 1)**2", "diffusion": 0.4, "terminal_cost": "10*(x - 1)**2", "horizon": 3.0},
     "long": _WELL | {"potential": "3*(x**2 - 1)**2", "terminal_cost": "4*(x - 1)**2", "horizon": 8.0},
     "far-and-tiny": {
         "dim": 1,

@@ -1,6 +1,8 @@
 """The one way in which hjb compiles a Numba kernel."""
 
 import logging
+import threading
+import time
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -33,4 +35,28 @@ class _Announcer(event.Listener):
         """Numba requires both halves of a listener."""
 
 
+class _Stopwatch(event.Listener):
+    """Adds up the time in which any thread loads or compiles a kernel."""
+
+    def __init__(self) -> None:
+        self.lock, self.depth, self.since, self.total = threading.Lock(), 0, 0.0, 0.0
+
+    def on_start(self, _: Any) -> None:
+        with self.lock:
+            self.since = self.since if self.depth else time.perf_counter()
+            self.depth += 1
+
+    def on_end(self, _: Any) -> None:
+        with self.lock:
+            self.depth -= 1
+            self.total += 0 if self.depth else time.perf_counter() - self.since
+
+
+_loading = _Stopwatch()
 event.register("numba:compile", _Announcer())
+event.register("numba:compiler_lock", _loading)
+
+
+def clock() -> float:
+    """Seconds, without those spent on loading and compiling kernels, which like imports count against no budget."""
+    return time.perf_counter() - _loading.total

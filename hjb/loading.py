@@ -54,7 +54,9 @@ def load_definition(source: str, /, **changes: Any) -> Definition:
     for name, value in changes.items():
         if name in parameters and name not in _SETTABLE:
             parameters[name] = _read_array(name, value, Path())
-        elif name in _SETTABLE or (name in ("temperature", "control_weight") and definition.get(name) is not None):
+        elif name in _SETTABLE or (
+            name in ("temperature", "control_weight") and definition.get(name) is not None
+        ):
             definition[name] = value
         else:
             raise InputError(f"{source} has no parameter {name}. {suggest(name, [*parameters, *_SETTABLE])}")
@@ -84,7 +86,7 @@ def load_object(source: str) -> Any:
 
 def _read_toml(path: Path) -> Definition:
     try:
-        definition = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        definition = tomllib.loads(path.read_text(encoding="utf-8-sig").replace("−", "-"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as fault:
@@ -92,7 +94,7 @@ def _read_toml(path: Path) -> Definition:
     except (ValueError, RecursionError) as fault:
         raise InputError(
             f"{path} is not valid TOML: {fault}. Formulas go in straight double quotes, "
-            "and numbers take a decimal point and a plain minus, as in -0.5."
+            "and numbers take a decimal point, as in 0.5."
         ) from None
     for key in definition:
         if key not in _KEYS:
@@ -104,9 +106,13 @@ def _read_toml(path: Path) -> Definition:
         if name in _KEYS and name not in ("name", "temperature", *definition):
             raise InputError(f"{path}: {name} stands under [parameters]. Move it above that line.")
         parameters[name] = _read_array(name, value, path.parent)
-    formulas = " ".join(str(value) for value in [*definition.values(), *parameters.values()] if value is not parameters)
+    formulas = " ".join(
+        str(value) for value in [*definition.values(), *parameters.values()] if value is not parameters
+    )
     if "temperature" in parameters and not re.search(r"\btemperature\b", formulas):
-        raise InputError(f"{path}: temperature stands under [parameters], and no formula uses it. Move it above that line.")
+        raise InputError(
+            f"{path}: temperature stands under [parameters], and no formula uses it. Move it above that line."
+        )
     if "dim" not in definition:
         raise InputError(f"{path}: dim is missing. Add dim = ...")
     return definition

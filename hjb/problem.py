@@ -151,7 +151,9 @@ class Problem:
             density = self._cost("log_density", self._read(reader, "log_density", log_density))
             cost = terms.density_cost(density, reader.x, self.start, self.diffusion, self.horizon)
         else:
-            raise InputError("log_density cannot go with a drift, a potential or a running_cost. Leave them out.")
+            raise InputError(
+                "log_density cannot go with a drift, a potential or a running_cost. Leave them out."
+            )
         if not cost.uses_time:
             return cost
         return Coefficient(lambda x, t: cost.compact(x, self.horizon), (), cost.uses_state, uses_time=False)

@@ -71,7 +71,9 @@ def density_cost(
     """g = log N(x; x₀, σσᵀT) − log ρ(x)."""
     sigma, offset = diffusion.entries.constant, x - graph.constant(start)
     if sigma is None or not (sigma.all() if sigma.ndim == 1 else np.linalg.matrix_rank(sigma) == x.size):
-        raise InputError("log_density needs a constant diffusion with noise in every direction. Leave it at 1.")
+        raise InputError(
+            "log_density needs a constant diffusion with noise in every direction. Leave it at 1."
+        )
     if sigma.ndim == 1:
         spreads = np.abs(sigma) * math.sqrt(horizon)
         white = offset * graph.constant(1 / spreads)

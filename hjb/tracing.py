@@ -19,7 +19,18 @@ from hjb.formula import Node, graph
 from hjb.formula.aten import RULES
 from hjb.problem import Problem
 
-_MOVES = {"cat", "stack", "index", "index_select", "index_put", "gather", "roll", "flip", "repeat", "diag_embed"}
+_MOVES = {
+    "cat",
+    "stack",
+    "index",
+    "index_select",
+    "index_put",
+    "gather",
+    "roll",
+    "flip",
+    "repeat",
+    "diag_embed",
+}
 _MOVES |= {"select_backward", "slice_backward", "tril", "triu"}
 _BLIND = {"_unsafe_view", "squeeze", "unsqueeze", "t", "zeros_like", "ones_like", "empty_like", "full_like"}
 _BLIND |= {"new_zeros", "new_ones", "new_empty", "new_full"}
@@ -102,7 +113,9 @@ class _Tracer(TorchDispatchMode):
 
     def bind(self, tensor: Tensor, node: Node) -> None:
         fits = node.size == tensor.numel()
-        positions = node.positions.reshape(tensor.shape) if fits else np.broadcast_to(node.positions, tensor.shape)
+        positions = (
+            node.positions.reshape(tensor.shape) if fits else np.broadcast_to(node.positions, tensor.shape)
+        )
         self._entries(tensor)[...] = self.firsts[-1] + positions
         self.nodes.append(node)
         self.firsts.append(self.firsts[-1] + node.size)
@@ -132,7 +145,12 @@ class _Tracer(TorchDispatchMode):
             node = self._moved(function, args, kwargs)
         else:
             operands = [self.node_of(arg) if isinstance(arg, Tensor) else arg for arg in args]
-            node = RULES[name](*operands, **{key: kwargs[key] for key in kwargs.keys() - {"dtype", "layout", "device", "memory_format"}})
+            node = RULES[name](
+                *operands,
+                **{
+                    key: kwargs[key] for key in kwargs.keys() - {"dtype", "layout", "device", "memory_format"}
+                },
+            )
         result = function(*args, **kwargs)
         if result.dtype == torch.bool:
             node = graph.elementwise("ne", node, 0.0)

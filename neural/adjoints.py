@@ -56,11 +56,19 @@ def matching_targets(paths: Paths) -> Iterator[Tensor]:
     try:
         momenta = (paths.sampling_controls + paths.increments / dt) @ torch.linalg.inv(sigmas).to(dtype)
     except RuntimeError:
-        raise InputError("loss: soc-matching needs a square, invertible diffusion. Use log-variance.") from None
+        raise InputError(
+            "loss: soc-matching needs a square, invertible diffusion. Use log-variance."
+        ) from None
     # Without time in b and f, a run of steps makes one batch.
-    run = 1 if problem.drift.uses_time or problem.running_cost.uses_time else max(1, _AT_ONCE // momenta[0].numel())
+    run = (
+        1
+        if problem.drift.uses_time or problem.running_cost.uses_time
+        else max(1, _AT_ONCE // momenta[0].numel())
+    )
     parts = zip(paths.states[:-1].split(run), paths.times[::run], momenta.split(run), strict=False)
-    slopes = [_hamiltonian_slope(problem, x.flatten(0, 1), t, -p.flatten(0, 1)).to(dtype) for x, t, p in parts]
+    slopes = [
+        _hamiltonian_slope(problem, x.flatten(0, 1), t, -p.flatten(0, 1)).to(dtype) for x, t, p in parts
+    ]
     sources, final = dt * torch.cat(slopes).view_as(momenta), terminal_slope(problem, paths.final_states)
     for decay in _DECAYS:
         keep = 1 / (1 + decay / steps)

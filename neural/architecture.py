@@ -26,7 +26,7 @@ class Architecture:
     """Two hidden layers on the scaled state z and on features of time.
 
     - `default`: tanh. The output is u = shift + gain·z, coordinate by coordinate, so that a linear control is
-      exact far from the data. The size of z is one more input, and the first layer reaches the shift directly.
+      exact far from the data. One more gain is common to all coordinates. The size of z is one more input, and the first layer reaches the shift directly.
     - `mlp` and `densenet`: the two networks of Nüsken and Richter, on x and t alone.
     """
 
@@ -44,13 +44,13 @@ class Architecture:
 
     @cached_property
     def sizes(self) -> dict[str, int]:
-        """Units in each group, in the order of evaluation. Outputs are the shift, then the gain, then the noise's."""
+        """Units in each group, in the order of evaluation. Outputs: shift, gain, the noise's, common gain."""
         return {
             "time": 2 + (self.waves + len(END_RATES)) * self.affine,
             "state": self.dim + self.affine,
             "first": self.widths[0],
             "second": self.widths[1],
-            "output": self.noise_dim * (1 + self.affine + self.noise_scale),
+            "output": self.noise_dim * (1 + self.affine + self.noise_scale) + self.affine,
         }
 
     @cached_property
@@ -61,8 +61,18 @@ class Architecture:
         pairs += [("state", "second")] * dense + [("time", "output"), ("second", "output")]
         links = [Link(source, target, self.sizes[source], self.sizes[target]) for source, target in pairs]
         if self.kind == "mlp":  # t enters the first layer only
-            return tuple(link._replace(rows=1) if link.source == "time" != link.target != "first" else link for link in links)
-        links.append(Link("first", "output", self.sizes["first"], self.noise_dim if self.affine else self.sizes["output"]))
+            return tuple(
+                link._replace(rows=1) if link.source == "time" != link.target != "first" else link
+                for link in links
+            )
+        links.append(
+            Link(
+                "first",
+                "output",
+                self.sizes["first"],
+                self.noise_dim if self.affine else self.sizes["output"],
+            )
+        )
         if dense:
             links.append(Link("state", "output", self.sizes["state"], self.noise_dim))
         return tuple(links)

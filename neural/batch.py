@@ -62,7 +62,13 @@ class Engine(ABC):
 
     @abstractmethod
     def batch(
-        self, problem: Problem, stream: Stream, count: int, *, gain: float = 1.0, starts: np.ndarray | None = None
+        self,
+        problem: Problem,
+        stream: Stream,
+        count: int,
+        *,
+        gain: float = 1.0,
+        starts: np.ndarray | None = None,
     ) -> Batch:
         """Draw `count` paths and keep them whole. A batch holds until the next is drawn."""
 

@@ -62,10 +62,14 @@ def directions_of(problem: Problem, final_states: np.ndarray) -> Directions:
     values, axes = np.linalg.eigh(stacked.T @ stacked / len(states))
     if values[-1] < 1e-3:
         return Directions(None, np.zeros(dim), 1.0)
-    turned = np.square(axes.T @ changes @ axes).sum(0)
+    turned = axes.T @ changes @ axes
+    # A direction acts alone through the diagonal, less what all its entries do together.
+    alone = dim * turned.diagonal(axis1=1, axis2=2).var(1, ddof=1).sum() / np.square(turned).sum()
     bends = (values[::-1].clip(0) / values[-1]) ** 0.15
-    coupling = math.sqrt(max(0.0, 1 - turned.trace() / turned.sum()))
-    return Directions(axes[:, ::-1] / unit[:, None], np.where(values[::-1] > 1e-6 * values[-1], bends, 0), coupling)
+    coupling = math.sqrt(max(0.0, 1 - alone / 0.8))
+    return Directions(
+        axes[:, ::-1] / unit[:, None], np.where(values[::-1] > 1e-6 * values[-1], bends, 0), coupling
+    )
 
 
 def _changes(field: Callable[[np.ndarray], np.ndarray], states: np.ndarray, unit: np.ndarray) -> np.ndarray:

@@ -25,7 +25,9 @@ def device_for(name: str | torch.device, control: object = None) -> torch.device
     if str(name).partition(":")[0] not in ("cpu", "cuda"):
         raise InputError(f"device: there is no device {name!r}. Choose auto, cpu or cuda.")
     if str(name) != "cpu" and not torch.cuda.is_available():
-        raise InputError("device: torch sees no CUDA device here. Choose cpu, or install a CUDA build of torch.")
+        raise InputError(
+            "device: torch sees no CUDA device here. Choose cpu, or install a CUDA build of torch."
+        )
     return torch.device(name)
 
 
@@ -57,17 +59,27 @@ def engine_for(
         if name != "torch" and device.type == "cpu" and control.weights.dtype == torch.float32:
             engine = CompiledEngine(control, problem, steps, **options)
             engine = None if pathwise and engine.dynamics.fed else engine
-        elif name == "auto" and device.type == "cuda" and not (pathwise or v) and (formulas := as_formulas(problem)):
+        elif (
+            name == "auto"
+            and device.type == "cuda"
+            and not (pathwise or v)
+            and (formulas := as_formulas(problem))
+        ):
             engine = GraphEngine(control, formulas, steps, noise_scale=noise_scale, device=device)
     if engine is None and name == "compiled":
-        raise InputError("engine: compiled serves the built-in network on the CPU, and cannot serve this job. Use auto.")
+        raise InputError(
+            "engine: compiled serves the built-in network on the CPU, and cannot serve this job. Use auto."
+        )
     engine = engine or TorchEngine(control, problem, steps, device=device, **options)
     return ranks.SharedEngine(engine) if ranks.count() > 1 else engine
 
 
 def placed(control: Control, device: torch.device) -> Control:
     """`control`, or a copy on `device` if it is a module that lives elsewhere."""
-    elsewhere = isinstance(control, torch.nn.Module) and _home(control) not in (None, torch.empty(0, device=device).device)
+    elsewhere = isinstance(control, torch.nn.Module) and _home(control) not in (
+        None,
+        torch.empty(0, device=device).device,
+    )
     return copy.deepcopy(control).to(device) if elsewhere else control  # type: ignore[attr-defined]
 
 

@@ -1,7 +1,6 @@
 """`estimate`: Z by importance sampling, with an interval that holds the time-step bias too."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 
 from hjb.errors import InputError, SolveError, positive_number, whole_number
+from hjb.kernels import clock
 from hjb.neural import ranks
 from hjb.neural.batch import Ends, Engine
 from hjb.neural.controls import Control
@@ -59,7 +59,7 @@ def estimate(
         search: Look for modes that the control misses. Without it, `reliable` rests on the weights alone.
         progress: Called with a line of text from time to time.
     """
-    began, show = time.perf_counter(), progress or (lambda line: None)
+    began, show = clock(), progress or (lambda line: None)
     if paths is not None and rtol is not None:
         raise InputError("paths and rtol each say when to stop. Give one of them.")
     goal = Goal(
@@ -73,7 +73,7 @@ def estimate(
     control, doubt = job.vetted(control, goal.rtol)
     run = _Sampling(job, control, levels, goal)
     run.until_done(brief=bool(doubt))
-    return run.result(doubt, time.perf_counter() - began)
+    return run.result(doubt, clock() - began)
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,9 @@ class Job:
 
     def engine(self, control: Control, steps: int, *, noise_scale: bool = True) -> Engine:
         scaled = noise_scale and self.noise_scale
-        return engine_for(placed(control, self.device), self.problem, steps, noise_scale=scaled, device=self.device)
+        return engine_for(
+            placed(control, self.device), self.problem, steps, noise_scale=scaled, device=self.device
+        )
 
     def draw(self, engine: Engine, stream: Stream, count: int) -> Ends:
         """Paths with a weight that is a number, be it zero, or else an error that says why not."""
@@ -110,7 +112,10 @@ class Job:
 
     def vetted(self, control: Control | None, least_share: float) -> tuple[Control, str]:
         """The control, trained if there is none, and what the search for missed modes has against it."""
-        options: dict[str, Any] = {"device": self.device, "callback": lambda progress: self.show(str(progress))}
+        options: dict[str, Any] = {
+            "device": self.device,
+            "callback": lambda progress: self.show(str(progress)),
+        }
         retrainings, found = (_MOST_RETRAININGS if control is None else 0), []
         if control is None:
             run = train(self.problem, steps=self.steps, seed=self.seed, **options)
@@ -123,12 +128,20 @@ class Job:
             pilot.add(self.draw(engine, Stream.of(self.seed, "pilot"), _PILOT).log_weight[None])
             if not pilot.has_hits:
                 break
-            looks = self.problem, placed(control, self.device), self.steps, self.seed + 100 * len(found), float(pilot.log_z[0])
+            looks = (
+                self.problem,
+                placed(control, self.device),
+                self.steps,
+                self.seed + 100 * len(found),
+                float(pilot.log_z[0]),
+            )
             miss = Search(*looks, _PILOT / 10, self.noise_scale, self.device).run(least_share, self.show)
             if miss is None:
                 break
             if len(found) == retrainings:
-                return control, f"{miss} Train one that covers them" + (", with a sampling_control." if found else ", or give none.")
+                return control, f"{miss} Train one that covers them" + (
+                    ", with a sampling_control." if found else ", or give none."
+                )
             self.show(f"{miss} Training again.")
             found.append(miss.scout)
             known = [placed(control, torch.device("cpu")), *found]
@@ -178,7 +191,9 @@ class _Sampling:
 
     def _too_slow(self, needed: float, patience: float) -> bool:
         spent = ranks.agreed(self.spent)
-        return spent * needed / self.tally.count > self.goal.seconds and spent * 4 > patience * self.goal.seconds
+        return (
+            spent * needed / self.tally.count > self.goal.seconds and spent * 4 > patience * self.goal.seconds
+        )
 
     def _refine(self) -> bool:
         if self.refinements == _MOST_REFINEMENTS or 2 * self.engines[-1].steps > MAX_STEPS:
@@ -191,15 +206,20 @@ class _Sampling:
         job, tally = self.job, self.tally
         stream = Stream.of(job.seed, "estimate", self.refinements)
         while tally.count < wanted:
-            began, count = time.perf_counter(), min(wanted - tally.count, self.engines[0].paths_at_once)
+            began, count = clock(), min(wanted - tally.count, self.engines[0].paths_at_once)
             rest, finest = stream.skip(tally.count), self.engines[-1].steps
-            ends = [job.draw(engine, replace(rest, merged=finest // engine.steps), count) for engine in self.engines]
+            ends = [
+                job.draw(engine, replace(rest, merged=finest // engine.steps), count)
+                for engine in self.engines
+            ]
             tally.add(np.array([level.log_weight for level in ends]))
             squares = np.logaddexp.reduce(ends[0].log_weight - ends[0].work)
             self.plain_square = np.logaddexp(self.plain_square, squares)
-            self.spent += time.perf_counter() - began
+            self.spent += clock() - began
             limit, left = limit_of(tally), self.spent * (wanted / tally.count - 1)
-            job.show(f"sampling: {tally.count:,} paths, log Z {limit.log_z:.4f} ± {limit.half_width:.2g}, at least {left:.0f} s left")
+            job.show(
+                f"sampling: {tally.count:,} paths, log Z {limit.log_z:.4f} ± {limit.half_width:.2g}, at least {left:.0f} s left"
+            )
         if not self.refinements:
             self.first_error = tally.relative_error(np.eye(self.levels)[0])
             self.chain_log_z = float(tally.log_z[0])
@@ -211,10 +231,14 @@ class _Sampling:
         costs = -job.draw(plain, Stream.of(job.seed, "cost"), min(tally.count, _PILOT)).log_weight
         finite = np.isfinite(costs).all()
         if limit.bias > 0.5 and limit.biased and not doubt:
-            doubt = "Chains of different steps disagree too much to tell the SDE's Z. Raise the problem's steps."
+            doubt = (
+                "Chains of different steps disagree too much to tell the SDE's Z. Raise the problem's steps."
+            )
         return Estimate(
             log_z=limit.log_z,
-            interval=(limit.log_z - limit.half_width, limit.log_z + limit.half_width) if tally.has_hits else (-math.inf, math.inf),
+            interval=(limit.log_z - limit.half_width, limit.log_z + limit.half_width)
+            if tally.has_hits
+            else (-math.inf, math.inf),
             standard_error=limit.standard_error,
             relative_error=self.first_error,
             reason=doubt or tally.doubt(),
@@ -240,8 +264,8 @@ class _Sampling:
         """The time that uncontrolled paths of the coarsest chain would take to the same standard error."""
         job, count = self.job, 1024
         engine = job.engine(idle_network(job.problem), job.steps)
-        began = time.perf_counter()
+        began = clock()
         engine.ends(job.problem, Stream.of(job.seed, "plain"), count)
-        pace = (time.perf_counter() - began) / count
+        pace = (clock() - began) / count
         variance = np.expm1(self.plain_square - math.log(self.tally.count) - 2 * self.tally.log_z[0])
         return float(pace * np.maximum(variance, 0) / np.float64(limit.standard_error) ** 2)

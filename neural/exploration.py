@@ -64,11 +64,17 @@ class Eased(Problem):
 
 
 def _scaled(coefficient: Coefficient, factor: Any) -> Coefficient:
-    return coefficient if coefficient.is_zero else replace(coefficient, compact=lambda x, t: coefficient.compact(x, t) * factor)
+    return (
+        coefficient
+        if coefficient.is_zero
+        else replace(coefficient, compact=lambda x, t: coefficient.compact(x, t) * factor)
+    )
 
 
 def factors_of(problem: Problem, steps: int) -> Factors:
-    return getattr(problem, "factors", None) or Factors(np.ones(problem.dim), np.zeros((steps, problem.dim)), 1.0, 1.0)
+    return getattr(problem, "factors", None) or Factors(
+        np.ones(problem.dim), np.zeros((steps, problem.dim)), 1.0, 1.0
+    )
 
 
 class Easer:
@@ -89,4 +95,6 @@ class Easer:
         if easing == Easing():
             return self.problem
         removed, cost = easing.flattening * self.noisy, 1 / (easing.tempering * easing.heat**2)
-        return Eased(self.problem, Factors(1.0 - removed, removed * self.transport, float(easing.heat), float(cost)))
+        return Eased(
+            self.problem, Factors(1.0 - removed, removed * self.transport, float(easing.heat), float(cost))
+        )

@@ -42,7 +42,9 @@ def export(run: Run, path: str | os.PathLike[str]) -> dict[str, Any]:
     if not isinstance(run.control, Network):
         raise InputError("export serves the built-in network. For your own module, call torch.onnx.export.")
     if not (importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxscript")):
-        raise InputError('export needs an optional extra. In the project\'s folder, run: pip install ".[export]"')
+        raise InputError(
+            'export needs an optional extra. In the project\'s folder, run: pip install ".[export]"'
+        )
     network, action = run.control, run.problem["action"]
     dtype = torch.float32 if (network.centre / network.scale).abs().max() < _FLOAT32_REACH else torch.float64
     example = network.centre.to("cpu", dtype).repeat(3, 1), torch.zeros((), dtype=dtype)
@@ -65,7 +67,18 @@ def export(run: Run, path: str | os.PathLike[str]) -> dict[str, Any]:
         logger.setLevel(level)
     assert program is not None
     model = program.model_proto
-    for entry in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output):
+    for entry in (
+        model.graph,
+        *model.graph.node,
+        *model.graph.value_info,
+        *model.graph.input,
+        *model.graph.output,
+    ):
         del entry.metadata_props[:]  # stack traces, with this machine's paths in them
     Path(path).write_bytes(model.SerializeToString())
-    return {"inputs": ["x", "t"], "outputs": outputs, "dim": network.architecture.dim, "dtype": str(dtype).removeprefix("torch.")}
+    return {
+        "inputs": ["x", "t"],
+        "outputs": outputs,
+        "dim": network.architecture.dim,
+        "dtype": str(dtype).removeprefix("torch."),
+    }

@@ -11,7 +11,12 @@ _PROBES = 12
 
 def fingerprint(problem: Problem) -> dict[str, Any]:
     size = np.abs(problem.diffusion.entries(problem.start[None], 0.0)).max() * problem.horizon**0.5 or 1.0
-    found = {"name": problem.name, "dim": problem.dim, "noise_dim": problem.noise_dim, "horizon": problem.horizon}
+    found = {
+        "name": problem.name,
+        "dim": problem.dim,
+        "noise_dim": problem.noise_dim,
+        "horizon": problem.horizon,
+    }
     found |= {"start": problem.start.tolist(), "size": float(size)}
     found["action"] = None if problem.units is None else problem.units.factor.tolist()
     return found | _values(problem, problem.start, size)
@@ -36,5 +41,11 @@ def _values(problem: Problem, start: np.ndarray, size: float) -> dict[str, list[
         "running_cost": problem.running_cost(x, t),
         "terminal_cost": problem.terminal_cost(x),
     }
-    flat = {key: np.nan_to_num(value.reshape(_PROBES, -1), posinf=1e200, neginf=-1e200) for key, value in values.items()}
-    return {key: (np.abs(value) * (2 + np.sign(value))).sum(1).clip(max=1e200).tolist() for key, value in flat.items()}
+    flat = {
+        key: np.nan_to_num(value.reshape(_PROBES, -1), posinf=1e200, neginf=-1e200)
+        for key, value in values.items()
+    }
+    return {
+        key: (np.abs(value) * (2 + np.sign(value))).sum(1).clip(max=1e200).tolist()
+        for key, value in flat.items()
+    }

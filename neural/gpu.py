@@ -30,7 +30,8 @@ def as_formulas(problem: Problem) -> Problem | None:
         return None
     traced = copy.copy(problem)
     traced.drift, entries, traced.running_cost, traced.terminal_cost = (
-        c if c.node is not None else Coefficient.of(node, node.shape) for c, node in zip(given, nodes, strict=True)
+        c if c.node is not None else Coefficient.of(node, node.shape)
+        for c, node in zip(given, nodes, strict=True)
     )
     traced.diffusion = Diffusion(entries)
     return traced
@@ -39,7 +40,9 @@ def as_formulas(problem: Problem) -> Problem | None:
 class GraphEngine(TorchEngine):
     """`problem` must be formulas. Off the GPU the same loop runs uncaptured, which lets tests reach it."""
 
-    def __init__(self, network: Network, problem: Problem, steps: int, *, noise_scale: bool, device: torch.device) -> None:
+    def __init__(
+        self, network: Network, problem: Problem, steps: int, *, noise_scale: bool, device: torch.device
+    ) -> None:
         super().__init__(network, problem, steps, noise_scale=noise_scale, device=device)
         self.network, self.problem = network, problem
         self._key: tuple[int, bool] | None = None
@@ -48,7 +51,13 @@ class GraphEngine(TorchEngine):
         return super().ends(self.problem, stream, count)
 
     def batch(
-        self, problem: Problem, stream: Stream, count: int, *, gain: float = 1.0, starts: np.ndarray | None = None
+        self,
+        problem: Problem,
+        stream: Stream,
+        count: int,
+        *,
+        gain: float = 1.0,
+        starts: np.ndarray | None = None,
     ) -> Batch:
         eased = isinstance(problem, Eased)
         if self._key != (count, eased):
@@ -56,7 +65,9 @@ class GraphEngine(TorchEngine):
         self._start.copy_(torch.from_numpy(problem.start if starts is None else starts))
         self._normals.copy_(stream.all_normals(self.steps, count, problem.noise_dim, self.device))
         self._gain.fill_(gain)
-        for target, value in zip(self._factors, factors_of(problem, self.steps) if eased else (), strict=False):
+        for target, value in zip(
+            self._factors, factors_of(problem, self.steps) if eased else (), strict=False
+        ):
             target.copy_(torch.as_tensor(value, dtype=torch.float64))
         if self._graph is None:
             self._sample()
@@ -64,7 +75,14 @@ class GraphEngine(TorchEngine):
             self._graph.replay()
         states, increments, controls, work = self._record
         with torch.enable_grad():
-            u, log_scale = network_outputs(self.network, self.network.weights, states[:-1].transpose(0, 1), self.dt, gain, self.noise_scale)
+            u, log_scale = network_outputs(
+                self.network,
+                self.network.weights,
+                states[:-1].transpose(0, 1),
+                self.dt,
+                gain,
+                self.noise_scale,
+            )
             u, log_scale = u.transpose(0, 1), None if log_scale is None else log_scale.transpose(0, 1)
             log_weight = euler.step_log_ratio(u, log_scale, controls, increments, self.dt).sum(0) - work
         parts = {"states": states, "controls": u, "sampling_controls": controls, "increments": increments}
@@ -94,7 +112,11 @@ class GraphEngine(TorchEngine):
 
     @torch.no_grad()
     def _sample(self) -> None:
-        steps = list(euler.walk(self._problem, self.proposal(self._gain), self._start, self._normals, self.steps))
+        steps = list(
+            euler.walk(self._problem, self.proposal(self._gain), self._start, self._normals, self.steps)
+        )
         states = torch.stack([step.state for step in steps] + [steps[-1].next_state])
-        increments, controls = (torch.stack([getattr(s, name) for s in steps]) for name in ("increment", "control"))
+        increments, controls = (
+            torch.stack([getattr(s, name) for s in steps]) for name in ("increment", "control")
+        )
         self._record = states, increments, controls, euler.work_of(self._problem, steps)

@@ -80,7 +80,9 @@ class Search:
     def _scouts(self) -> Iterator[Network | None]:
         """One to explore from u = 0, one opposite to the control, and the rest in random directions, in opposite pairs."""
         problem, stream = self.problem, Stream.of(self.seed, "scouts")
-        own = engine_for(self.control, problem, self.steps, device=self.device).batch(problem, stream, 32).paths
+        own = (
+            engine_for(self.control, problem, self.steps, device=self.device).batch(problem, stream, 32).paths
+        )
         mean = own.controls.detach().nan_to_num(0.0, 0.0, 0.0).mean((0, 1)).cpu().numpy()
         reach = max(float(np.linalg.norm(mean)), 2 * problem.noise_dim**0.25 / problem.horizon**0.5)
         pushes, random = [-mean], stream.numpy()
@@ -91,7 +93,9 @@ class Search:
         for index, push in enumerate(pushes):
             scout = Network(architecture_for(problem, _WIDTH, noise_scale=False), self.seed + index)
             scout.push(push)
-            scale_to(scout, problem, engine_for(scout, problem, self.steps).ends(problem, stream, 64).final_states)
+            scale_to(
+                scout, problem, engine_for(scout, problem, self.steps).ends(problem, stream, 64).final_states
+            )
             scout.push(push)  # again, since scaling sets the amplitude
             yield scout
 
@@ -100,7 +104,12 @@ class Search:
             return progress.log_z == -math.inf and scout is not None
 
         options: dict[str, Any] = {"width": _WIDTH} if scout is None else {"control": scout, "explore": False}
-        options |= {"iterations": iterations, "batch": batch, "steps": self.steps, "seed": self.seed + index + 1}
+        options |= {
+            "iterations": iterations,
+            "batch": batch,
+            "steps": self.steps,
+            "seed": self.seed + index + 1,
+        }
         return train(self.problem, noise_scale=False, callback=lost, device="cpu", **options).control
 
     def _measure(self, scout: Network, count: int, index: int) -> Miss:
@@ -109,7 +118,9 @@ class Search:
         weights = paths.sampling_log_weight.nan_to_num(-math.inf, -math.inf, -math.inf)
         # The heaviest paths carry the sum, and the control may be slow to call.
         weights, order = weights.topk(_SCORED * count // 256)
-        unseen = (self._log_weight(paths.select(order)) > self.log_z + math.log(self.rarity)) & (weights > -math.inf)
+        unseen = (self._log_weight(paths.select(order)) > self.log_z + math.log(self.rarity)) & (
+            weights > -math.inf
+        )
         # Without the two heaviest, one lucky path cannot raise the alarm.
         log_share = weights[unseen][2:].logsumexp(0).item() - math.log(count) - self.log_z
         return Miss(scout, log_share, paths.final_states[order[unseen.int().argmax()]].numpy())
@@ -117,7 +128,9 @@ class Search:
     @torch.no_grad()
     def _log_weight(self, paths: Paths) -> Tensor:
         """What each path would weigh had the control drawn it. Infinite where the control gives NaN."""
-        engine = TorchEngine(self.control, self.problem, self.steps, noise_scale=self.noise_scale, device=self.device)
+        engine = TorchEngine(
+            self.control, self.problem, self.steps, noise_scale=self.noise_scale, device=self.device
+        )
         propose, total = engine.proposal(), -paths.work.to(self.device)
         record = (part.to(self.device) for part in (paths.states, paths.sampling_controls, paths.increments))
         for t, x, v, increment in zip(paths.times, *record, strict=False):
@@ -125,7 +138,9 @@ class Search:
         return total.nan_to_num(math.inf).cpu()
 
 
-def covering_control(problem: Problem, controls: list[Control], steps: int, seed: int, **options: Any) -> Network:
+def covering_control(
+    problem: Problem, controls: list[Control], steps: int, seed: int, **options: Any
+) -> Network:
     """A new control, trained first on paths shared out among `controls`, and then on its own."""
 
     def in_turn(x: Tensor, t: float) -> Tensor:
@@ -134,7 +149,10 @@ def covering_control(problem: Problem, controls: list[Control], steps: int, seed
             v[index :: len(controls)] = control(x[index :: len(controls)].cpu(), t).to(v)
         return v
 
-    ends = [engine_for(c, problem, steps).ends(problem, Stream.of(seed, "covering"), 64).final_states for c in controls]
+    ends = [
+        engine_for(c, problem, steps).ends(problem, Stream.of(seed, "covering"), 64).final_states
+        for c in controls
+    ]
     network = network_for(problem, np.concatenate(ends), width=None, noise_scale=True, seed=seed)
     options |= {"control": network, "steps": steps, "explore": False}
     train(problem, sampling_control=in_turn, iterations=150, seed=seed, **options)

@@ -94,7 +94,9 @@ class Network(torch.nn.Module):
         """Views of flat `weights`, one for each link."""
         links = self.architecture.links
         parts = weights.split([link.rows * link.columns for link in links], -1)
-        return [part.unflatten(-1, (link.rows, link.columns)) for link, part in zip(links, parts, strict=True)]
+        return [
+            part.unflatten(-1, (link.rows, link.columns)) for link, part in zip(links, parts, strict=True)
+        ]
 
     def layers(self, z: Tensor, time: Tensor, matrices: list[Tensor]) -> Tensor:
         """The output units, before the head."""
@@ -108,16 +110,20 @@ class Network(torch.nn.Module):
                         part = torch.nn.functional.pad(part, (0, sizes[target] - link.columns))
                     total = part if total is None else total + part
             if target != "output":
-                units[target] = total.relu().square() if self.architecture.kind == "densenet" else total.tanh()
+                units[target] = (
+                    total.relu().square() if self.architecture.kind == "densenet" else total.tanh()
+                )
         return total
 
     def head(self, z: Tensor, output: Tensor, dt: float | None) -> tuple[Tensor, Tensor | None]:
         shape = self.architecture
-        parts = output.split(shape.noise_dim, -1)
-        u = self.amplitude * (parts[0] + parts[1] * z[..., self.partner] if shape.affine else parts[0])
+        parts = output.split(shape.noise_dim, -1)  # the common gain is left over at the end
+        u = self.amplitude * (
+            parts[0] + (parts[1] + parts[-1]) * z[..., self.partner] if shape.affine else parts[0]
+        )
         if dt is None or not shape.noise_scale:
             return u, None
-        return u, NOISE_BOUND * torch.tanh(parts[-1] * noise_slope(dt / shape.horizon))
+        return u, NOISE_BOUND * torch.tanh(parts[2] * noise_slope(dt / shape.horizon))
 
 
 class NoiseScale:
@@ -142,8 +148,6 @@ def radius(mean_square: Any, sqrt: Any) -> Any:
 def noise_slope(step_share: float) -> float:
     """log s = NOISE_BOUND·tanh(slope·output), for a step that is this share of the horizon."""
     return NOISE_GAIN * step_share / NOISE_BOUND
-
-
 
 
 def _initial_weights(shape: Architecture, seed: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Adam and Gauss–Newton. Each maps a batch and its own memory to a step in θ and a new memory."""
 
-import os
 from dataclasses import dataclass
 
 import torch
@@ -9,10 +8,12 @@ from torch import Tensor
 from hjb.errors import InputError
 from hjb.neural.batch import Batch, Engine
 
-
-def K(n,d): return float(os.environ.get(n,d))
-
 Memory = dict[str, Tensor]
+
+_MOMENTUM = 0.8
+_DAMPING = 0.02  # of a typical path's entry in the Gram matrix
+_RELEVANCE = 10.0
+_KL_CAP, _KL_SHARE = 2.0, 0.02
 
 
 @dataclass(frozen=True)
@@ -45,45 +46,39 @@ def adam(descent: Descent, memory: Memory) -> tuple[Tensor, Memory]:
 
 
 def gauss_newton(descent: Descent, memory: Memory) -> tuple[Tensor, Memory]:
-    """δ = μδ′ + Jᵀ(JJᵀ + λI)⁻¹(r − μJδ′), with r = Kc/2 and c the loss's slopes in the log-weights.
+    """δ = μδ′ + DJᵀ(JDJᵀ + λI)⁻¹(r − μJδ′), with r = Kc/2 and c the loss's slopes in the log-weights.
 
     For log-variance r is the centred log-weights. JᵀJ/K estimates the Fisher matrix, so δ is a natural gradient,
     found in the space of K paths. The last step δ′ is the prior mean, and the step's KL is capped.
+
+    K paths cannot fix all weights. The diagonal prior D favours those that have moved far already, so that what
+    a batch leaves open does not become noise in the weights that play no part.
     """
     if set(descent.slopes) != {"log_weight"}:
-        raise InputError("optimizer: gauss-newton needs a loss that is a function of log_weight alone. Use adam.")
-    slopes, count = descent.slopes["log_weight"], len(descent.used)
+        raise InputError(
+            "optimizer: gauss-newton needs a loss that is a function of log_weight alone. Use adam."
+        )
 
     def centred(values: Tensor) -> Tensor:
         groups = values.unflatten(0, (descent.starts, -1))
         return (groups - groups.mean(1, keepdim=True)).flatten(0, 1)
 
     jacobian = descent.batch.jacobian(descent.used)
-    travel = memory.get("travel", jacobian.new_zeros(jacobian.shape[1]))
-    T = travel.square()
-    if K("GRP",0):
-        net = descent.engine.network
-        parts=[]
-        for M in net.matrices(T):
-            parts.append(((1-K("GRP",0))*M + K("GRP",0)*M.mean(1,keepdim=True)*M.mean(0,keepdim=True)/(M.mean()+1e-30)).flatten())
-        T=torch.cat(parts)
-    T = T**K("PW",0.5)
-    scale = (1 + K("ARD",10) * (T / (T.mean() + 1e-30)).clamp(max=K("MX",1e9))).sqrt()
-    jacobian *= scale
-    gram = centred(centred(descent.engine.gram(jacobian).double()).T)
-    residual = centred(slopes * (count / 2))
-    prior = K("MOM",0.8) * memory.get("step", jacobian.new_zeros(jacobian.shape[1]))
-    explained = centred((jacobian @ (prior / scale)).double())
-    damping = K("DAMP",0.02) * gram.diagonal().median() + 1e-30
+    last, travel = (memory.get(name, jacobian.new_zeros(jacobian.shape[1])) for name in ("step", "travel"))
+    residual = centred(descent.slopes["log_weight"] * (len(descent.used) / 2))
+    unexplained = residual - centred((jacobian @ (_MOMENTUM * last)).double())
+    root = (1 + _RELEVANCE * travel.abs() / (travel.abs().mean() + 1e-30)).sqrt()
+    gram = centred(centred(descent.engine.gram(jacobian.mul_(root)).double()).T)
+    damping = _DAMPING * gram.diagonal().median() + 1e-30
     gram.diagonal().add_(damping)
     factor = torch.linalg.cholesky_ex(gram).L
-    half = torch.linalg.solve_triangular(factor, (residual - explained)[:, None], upper=False)
+    half = torch.linalg.solve_triangular(factor, unexplained[:, None], upper=False)
     dual = torch.linalg.solve_triangular(factor.T, half, upper=True)[:, 0]
-    step = prior + scale * (centred(dual).to(jacobian.dtype) @ jacobian)
+    step = _MOMENTUM * last + root * (centred(dual).to(jacobian.dtype) @ jacobian)
     fitted = residual - damping * dual  # Jδ
-    allowed = K("CAP",2) + K("CAPV",0.02) * residual.square().mean()
-    shrink = (allowed / (0.5 * (descent.rate * fitted).square().mean())).sqrt().clamp(max=1).to(step.dtype)
-    return descent.rate * shrink * step, {"step": shrink * step, "travel": K("FG",1) * travel + descent.rate * shrink * step}
+    allowed = _KL_CAP + _KL_SHARE * residual.square().mean()
+    step *= (allowed / (0.5 * (descent.rate * fitted).square().mean())).sqrt().clamp(max=1).to(step.dtype)
+    return descent.rate * step, {"step": step, "travel": travel + descent.rate * step}
 
 
 OPTIMIZERS = {"gauss-newton": gauss_newton, "adam": adam}

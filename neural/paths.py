@@ -17,7 +17,14 @@ from torch import Tensor
 
 from hjb.problem import Problem
 
-PER_PATH = ("log_weight", "sampling_log_weight", "work", "final_states", "pathwise_cost", "pathwise_log_weight")
+PER_PATH = (
+    "log_weight",
+    "sampling_log_weight",
+    "work",
+    "final_states",
+    "pathwise_cost",
+    "pathwise_log_weight",
+)
 
 
 def log_ratio(u: Tensor, v: Tensor, increments: Tensor, dt: float) -> Tensor:

@@ -9,7 +9,6 @@ import torch
 from hjb.neural.architecture import Architecture
 from hjb.neural.directions import Directions, directions_of
 from hjb.neural.network import Network
-from hjb.neural.optimisers import K
 from hjb.problem import Problem
 
 WIDEST = 160
@@ -17,9 +16,11 @@ WIDEST = 160
 _UNITS_PER_DIRECTION = 5
 
 
-def architecture_for(problem: Problem, width: int | None, noise_scale: bool, directions: float = 1.0) -> Architecture:
+def architecture_for(
+    problem: Problem, width: int | None, noise_scale: bool, directions: float = 1.0
+) -> Architecture:
     """Without a `width`, wide enough for this many directions in which the problem is not linear."""
-    least = int(K("W0", 32)) if problem.dim == 1 else 48
+    least = 32 if problem.dim == 1 else 48
     first = min(WIDEST, max(least, 16 * round(_UNITS_PER_DIRECTION * directions / 16)))
     widths = (width, width) if width else (first, max(least, first // 32 * 16))
     timed = any(c.uses_time for c in (problem.drift, problem.diffusion, problem.running_cost))
@@ -28,7 +29,13 @@ def architecture_for(problem: Problem, width: int | None, noise_scale: bool, dir
 
 
 def network_for(
-    problem: Problem, final_states: np.ndarray, *, width: int | None, noise_scale: bool, seed: int, spread: Any = 0
+    problem: Problem,
+    final_states: np.ndarray,
+    *,
+    width: int | None,
+    noise_scale: bool,
+    seed: int,
+    spread: Any = 0,
 ) -> Network:
     """A network that gives u = 0, set up for paths from the start, give or take `spread`, to `final_states`."""
     final = final_states[(np.abs(final_states) < 1e100).all(1)]
@@ -70,12 +77,12 @@ def _align(network: Network, directions: Directions, seed: int) -> None:
         own = directions.axes[:, first] * network.scale.numpy()[:, None]
         own /= np.linalg.norm(own, axis=0)
     inputs = mixing * random.standard_normal((shape.dim + 1, len(first))) / math.sqrt(shape.dim + 1)
-    inputs[:-1] += K("AX", 0.7) * own
-    if directions.bends.any() and shape.dim > 4:  # coupled coordinates often act through the size of the state
-        radial = slice(None, None, max(1, round(K("RAD",3) / (directions.coupling + 1e-9))))
-        if directions.coupling > 0.5:
-            inputs[:, radial] = 0
-            inputs[-1, radial] = K("RS",0.7)
+    inputs[:-1] += 0.7 * own
+    if directions.bends.any() and directions.coupling > 0.5 and shape.dim > 4:
+        inputs[:-1, ::4], inputs[-1, ::4] = (
+            0,
+            0.7,
+        )  # many coupled coordinates often act through the state's size
     kin = np.equal.outer(first, second)
     sizes = np.where(kin, 0.7 / np.sqrt(kin.sum(0).clip(1)), mixing / math.sqrt(len(first)))
     network.matrix("state", "first").copy_(torch.from_numpy(inputs / math.hypot(1, mixing)))

@@ -75,7 +75,9 @@ def _collective(operation: Callable[..., Any], *args: Any) -> None:
     try:
         operation(*args)
     except RuntimeError as fault:
-        raise SolveError(f"Another rank has stopped. A run's last checkpoint can be resumed. ({str(fault)[:200]})") from None
+        raise SolveError(
+            f"Another rank has stopped. A run's last checkpoint can be resumed. ({str(fault)[:200]})"
+        ) from None
 
 
 def agreed(value: float) -> float:
@@ -116,11 +118,20 @@ class SharedEngine(Engine):
         self.torch_work = local.torch_work
 
     def batch(
-        self, problem: Problem, stream: Stream, count: int, *, gain: float = 1.0, starts: np.ndarray | None = None
+        self,
+        problem: Problem,
+        stream: Stream,
+        count: int,
+        *,
+        gain: float = 1.0,
+        starts: np.ndarray | None = None,
     ) -> Batch:
         split = _Split(count)
         own_starts = None if starts is None else starts[split.own]
-        return _SharedBatch(self.local.batch(problem, stream.skip(split.first), split.size, gain=gain, starts=own_starts), split)
+        return _SharedBatch(
+            self.local.batch(problem, stream.skip(split.first), split.size, gain=gain, starts=own_starts),
+            split,
+        )
 
     def ends(self, problem: Problem, stream: Stream, count: int) -> Ends:
         if count < distributed.get_world_size():
@@ -147,7 +158,11 @@ class _SharedBatch(Batch):
 
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
         own = self._split.own
-        return _summed(self._local.gradient({name: s[:, own] if name == "controls" else s[own] for name, s in slopes.items()}))
+        return _summed(
+            self._local.gradient(
+                {name: s[:, own] if name == "controls" else s[own] for name, s in slopes.items()}
+            )
+        )
 
     def jacobian(self, used: Tensor) -> Tensor:
         return self._split.gathered(self._local.jacobian(used[self._split.own]))

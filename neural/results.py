@@ -60,7 +60,11 @@ class Estimate:
 
     def summary(self) -> dict[str, Any]:
         found = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.repr}
-        return found | {"reliable": self.reliable, "z": self.z, "z_interval": [_exp(end) for end in self.interval]}
+        return found | {
+            "reliable": self.reliable,
+            "z": self.z,
+            "z_interval": [_exp(end) for end in self.interval],
+        }
 
     def __str__(self) -> str:
         if math.isnan(self.log_z):
@@ -70,7 +74,10 @@ class Estimate:
         rows = {
             "log Z": f"{self.log_z:.{digits}f}   95% interval [{low:.{digits}f}, {high:.{digits}f}]",
             "Z": f"{_written(self.log_z, digits)}   95% interval [{_written(low, digits)}, {_written(high, digits)}]",
-            **{name.replace("_", " "): f"{value:.6g} ± {error:.2g} (95%)" for name, (value, error) in self.own_terms.items()},
+            **{
+                name.replace("_", " "): f"{value:.6g} ± {error:.2g} (95%)"
+                for name, (value, error) in self.own_terms.items()
+            },
             "relative error": f"{self.relative_error:.3g} per path, {self.standard_error:.2g} of the mean",
             "paths": f"{self.paths:,} ({self.effective_size:,.0f} effective, Pareto k {self.pareto_k:.2f})",
             "time step": f"the chain of {self.steps} steps, with no extrapolation",
@@ -88,7 +95,9 @@ class Estimate:
             rows["time"] = f"{self.seconds:.1f} s"
         verdict = "reliable" if self.reliable else f"unreliable: {self.reason}"
         if self.reliable and not self.within_tolerance:
-            verdict += ", but wider than rtol. Raise seconds or the problem's steps, or give a better control."
+            verdict += (
+                ", but wider than rtol. Raise seconds or the problem's steps, or give a better control."
+            )
         return "\n".join([*(f"{name:<16}{text}" for name, text in rows.items()), verdict])
 
 

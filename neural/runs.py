@@ -81,13 +81,17 @@ class Run:
             "ranks": self.ranks,
             "loss": last["loss"][sound].mean() if sound.any() else None,
             "log_z": np.logaddexp.reduce(log_z) - np.log(len(log_z)) if len(log_z) > 1 else None,
-            "log_z_standard_error": log_z.std(ddof=1) / len(log_z) ** 0.5 if len(log_z) > 1 and np.isfinite(log_z).all() else None,
+            "log_z_standard_error": log_z.std(ddof=1) / len(log_z) ** 0.5
+            if len(log_z) > 1 and np.isfinite(log_z).all()
+            else None,
             "settings": asdict(self.settings),
         }
 
     def __str__(self) -> str:
         found = self.summary()
-        lines = [f"{self.status} after {self.iterations:,} iterations and {self.seconds:.1f} s. {self.message}".strip()]
+        lines = [
+            f"{self.status} after {self.iterations:,} iterations and {self.seconds:.1f} s. {self.message}".strip()
+        ]
         if found["log_z_standard_error"] is not None:
             lines.append(
                 f"{self.settings.loss} {found['loss']:.4g}; log Z of the {self.steps}-step chain from the last batches "
@@ -99,11 +103,21 @@ class Run:
         """Write the run to `folder`. A run that is there already stays, unless `overwrite`."""
         folder = prepare(folder, overwrite=overwrite)
         tensors = {f"control.{name}": value for name, value in self.control.state_dict().items()}
-        tensors |= {f"{part}.{name}": value for part in _TENSOR_FIELDS for name, value in getattr(self.state, part).items()}
+        tensors |= {
+            f"{part}.{name}": value
+            for part in _TENSOR_FIELDS
+            for name, value in getattr(self.state, part).items()
+        }
         tensors["history"] = torch.from_numpy(self.history.table)
-        data = safetensors.torch.save({name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()})
+        data = safetensors.torch.save(
+            {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+        )
         digest = hashlib.sha256(data).hexdigest()
-        state = {entry.name: getattr(self.state, entry.name) for entry in fields(State) if entry.name not in _TENSOR_FIELDS}
+        state = {
+            entry.name: getattr(self.state, entry.name)
+            for entry in fields(State)
+            if entry.name not in _TENSOR_FIELDS
+        }
         index = {
             "format": FORMAT,
             "hjb": hjb.__version__,
@@ -141,7 +155,9 @@ def prepare(folder: Folder, *, overwrite: bool) -> Path:
     """Make sure that a run can be written to `folder`."""
     folder = Path(folder)
     if (folder / INDEX).exists() and not overwrite:
-        raise InputError(f"out: {folder} already holds a run. Choose another folder, resume it, or ask to overwrite it.")
+        raise InputError(
+            f"out: {folder} already holds a run. Choose another folder, resume it, or ask to overwrite it."
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as fault:
@@ -149,7 +165,9 @@ def prepare(folder: Folder, *, overwrite: bool) -> Path:
     return folder
 
 
-def load_run(folder: Folder, *, problem: Problem | None = None, control: torch.nn.Module | None = None) -> Run:
+def load_run(
+    folder: Folder, *, problem: Problem | None = None, control: torch.nn.Module | None = None
+) -> Run:
     """The whole run in `folder`. See `load`."""
     folder = Path(folder)
     if not (folder / INDEX).is_file():
@@ -157,7 +175,9 @@ def load_run(folder: Folder, *, problem: Problem | None = None, control: torch.n
     try:
         index = json.loads((folder / INDEX).read_bytes())
         if index["format"] > FORMAT:
-            raise InputError(f"{folder} has format {index['format']}, and this hjb reads up to {FORMAT}. Upgrade hjb.")
+            raise InputError(
+                f"{folder} has format {index['format']}, and this hjb reads up to {FORMAT}. Upgrade hjb."
+            )
         data = _tensor_file(folder, index["sha256"]).read_bytes()
         if hashlib.sha256(data).hexdigest() != index["sha256"]:
             raise ValueError("its tensors are cut short or changed")
@@ -166,7 +186,9 @@ def load_run(folder: Folder, *, problem: Problem | None = None, control: torch.n
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as fault:
-        raise InputError(f"{folder} is damaged, or is not a run of hjb ({fault!r}). Copy it again, or train anew.") from None
+        raise InputError(
+            f"{folder} is damaged, or is not a run of hjb ({fault!r}). Copy it again, or train anew."
+        ) from None
     if changed:
         raise InputError(
             f"{folder} was trained on another problem ({run.problem['name']}): they differ in {', '.join(changed)}. "
@@ -175,14 +197,20 @@ def load_run(folder: Folder, *, problem: Problem | None = None, control: torch.n
     return run
 
 
-def _assemble(folder: Path, index: dict[str, Any], tensors: dict[str, Tensor], control: torch.nn.Module | None) -> Run:
+def _assemble(
+    folder: Path, index: dict[str, Any], tensors: dict[str, Tensor], control: torch.nn.Module | None
+) -> Run:
     def part(prefix: str) -> dict[str, Tensor]:
-        return {name.partition(".")[2]: value for name, value in tensors.items() if name.startswith(prefix + ".")}
+        return {
+            name.partition(".")[2]: value for name, value in tensors.items() if name.startswith(prefix + ".")
+        }
 
     settings = Settings(**index["settings"])
     if control is None:
         if (shape := index["architecture"]) is None:
-            raise InputError(f"{folder} holds the weights of your own module. Give one to fill: load(folder, control=module).")
+            raise InputError(
+                f"{folder} holds the weights of your own module. Give one to fill: load(folder, control=module)."
+            )
         control = Network(Architecture(**shape | {"widths": tuple(shape["widths"])}))
     try:
         control.load_state_dict(part("control"))
@@ -190,13 +218,20 @@ def _assemble(folder: Path, index: dict[str, Any], tensors: dict[str, Tensor], c
         raise InputError(f"control does not fit the weights in {folder}: {fault}") from None
     if isinstance(control, Network):
         control.trained_steps = settings.steps
-    nested = {"easing": Easing(**index["state"]["easing"]), "schedule": Schedule(**index["state"]["schedule"])}
+    nested = {
+        "easing": Easing(**index["state"]["easing"]),
+        "schedule": Schedule(**index["state"]["schedule"]),
+    }
     state = State(**index["state"] | nested | {name: part(name) for name in _TENSOR_FIELDS})
     history = History(tensors["history"].numpy())
-    return Run(control, history, index["status"], index["message"], settings, index["problem"], state, index["ranks"])
+    return Run(
+        control, history, index["status"], index["message"], settings, index["problem"], state, index["ranks"]
+    )
 
 
-def load(folder: Folder, *, problem: Problem | None = None, control: torch.nn.Module | None = None) -> torch.nn.Module:
+def load(
+    folder: Folder, *, problem: Problem | None = None, control: torch.nn.Module | None = None
+) -> torch.nn.Module:
     """The control of the run in `folder`.
 
     Args:

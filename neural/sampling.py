@@ -70,7 +70,9 @@ class Samples:
         value, error = _weighted_mean(function, self.final_states, self.log_weights)
         if self.finer is not None:
             finer = self.finer()
-            other = _weighted_mean(function, torch.from_numpy(finer.final_states), torch.from_numpy(finer.log_weight))
+            other = _weighted_mean(
+                function, torch.from_numpy(finer.final_states), torch.from_numpy(finer.log_weight)
+            )
             error = np.hypot(error, 2 * (value - other[0]))
         return Expectation(value, error) if value.ndim else Expectation(float(value), float(error))
 
@@ -89,7 +91,13 @@ class Samples:
         if self.states is not None:
             arrays |= {"states": self.states, "times": self.times}
         with open(path, "wb") as file:
-            np.savez(file, **{name: np.asarray(values.numpy() if isinstance(values, Tensor) else values) for name, values in arrays.items()})
+            np.savez(
+                file,
+                **{
+                    name: np.asarray(values.numpy() if isinstance(values, Tensor) else values)
+                    for name, values in arrays.items()
+                },
+            )
 
     def summary(self) -> dict[str, Any]:
         names = "steps", "log_z", "standard_error", "effective_size", "reliable", "reason"
@@ -110,9 +118,14 @@ def _weights(log_weights: Tensor) -> np.ndarray:
 
 
 def _weighted_mean(function: Callable[[Tensor], Any], states: Tensor, log_weights: Tensor) -> tuple[Any, Any]:
-    weights, values = _weights(log_weights), torch.as_tensor(function(states.clone())).detach().double().numpy()
+    weights, values = (
+        _weights(log_weights),
+        torch.as_tensor(function(states.clone())).detach().double().numpy(),
+    )
     if values.shape[:1] != weights.shape:
-        raise InputError(f"function gives shape {values.shape} for {len(weights)} states. Put the paths on axis 0.")
+        raise InputError(
+            f"function gives shape {values.shape} for {len(weights)} states. Put the paths on axis 0."
+        )
     weights, values = weights[weights > 0], values[weights > 0]
     mean = np.tensordot(weights, values, 1)
     return mean, np.sqrt(np.tensordot(weights**2, (values - mean) ** 2, 1))
@@ -132,7 +145,10 @@ def sample(
     progress: Callable[[str], None] | None = None,
 ) -> Samples:
     """Draw weighted paths under `control`, or under one that is trained first. The options are `estimate`'s."""
-    count, chain = whole_number("paths", paths, 2, MAX_RECORD // problem.dim), steps_for(problem, control, steps)
+    count, chain = (
+        whole_number("paths", paths, 2, MAX_RECORD // problem.dim),
+        steps_for(problem, control, steps),
+    )
     if whole_paths:
         check_record_size("paths", problem, count, chain)
     place, stream = device_for(device, control), Stream.of(seed, "sample")

@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hjb.neural.optimisers import K
 from hjb.neural.settings import Settings
 
-EXPLORING = K("EXPL",0.25)
+EXPLORING = 0.25
 """The share of a limited run that explores."""
-DECAY_FROM = K("DF",0.3)
-FINAL_RATE = K("FR",0.15)
+DECAY_FROM = 0.3
+FINAL_RATE = 0.15
 
 _WINDOW = 30
 _LONGEST_HOLD = {"gauss-newton": 2_000, "adam": 10_000}
@@ -41,7 +40,7 @@ class Schedule:
     def decay(self) -> float:
         """The factor on the learning rate."""
         share = max(0.0, self.progress - DECAY_FROM) / (1 - DECAY_FROM)
-        return FINAL_RATE ** (share ** K("DP",1.0))
+        return FINAL_RATE**share
 
     def remaining(self, settings: Settings, iteration: int, seconds: float, pace: float) -> float:
         """Iterations left at `pace` seconds for each. Infinite while that is not known."""
@@ -49,17 +48,25 @@ class Schedule:
         left = math.inf if last is None else last - iteration
         return left if settings.seconds is None else min(left, (settings.seconds - seconds) / pace - 1)
 
-    def advanced(self, settings: Settings, iteration: int, left: float, spread: np.ndarray, cost: np.ndarray) -> "Schedule":
+    def advanced(
+        self, settings: Settings, iteration: int, left: float, spread: np.ndarray, cost: np.ndarray
+    ) -> "Schedule":
         """After `iteration` iterations, with `left` to go. `spread` and `cost` are the history's columns."""
         if left < 1:
             return replace(self, progress=1.0, level=1.0)
         progress = self.progress + (1 - self.progress) / (left + 1)
         # The last of a very few iterations still sees the true problem.
-        level = 1.0 if left < 2 else min(1.0, max(self.level, progress / EXPLORING, iteration / settings.exploration))
+        level = (
+            1.0
+            if left < 2
+            else min(1.0, max(self.level, progress / EXPLORING, iteration / settings.exploration))
+        )
         explored_at = iteration if level == 1 and self.explored_at is None else self.explored_at
         if math.isinf(left) and explored_at is not None:
             held = iteration - explored_at
-            if held >= _LONGEST_HOLD[settings.optimizer] or _has_levelled(spread[explored_at:], cost[explored_at:]):
+            if held >= _LONGEST_HOLD[settings.optimizer] or _has_levelled(
+                spread[explored_at:], cost[explored_at:]
+            ):
                 return Schedule(DECAY_FROM, level, explored_at, 2 * iteration)
         return Schedule(progress, level, explored_at, self.planned)
 

@@ -8,11 +8,10 @@ from torch import Tensor
 from hjb.errors import Error, InputError
 from hjb.neural.batch import Batch
 from hjb.neural.losses import Loss
-from hjb.neural.optimisers import K
 from hjb.neural.paths import Paths, log_mean_exp
 
-_FAR_BELOW = K("FAR",12.0)
-_MISS = K("MISS",3.0)
+_FAR_BELOW = 12.0
+_MISS = 3.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,9 @@ def score(batch: Batch, loss: Loss, y0: float | None, starts: int) -> Score:
     if not hits:
         return Score(torch.nan, -torch.inf, torch.inf, torch.nan, lost, hits, used, {}, 0.0)
     if loss.smooth and (paths.work[used] == torch.inf).any():
-        raise InputError("loss: this loss needs finite, differentiable costs, but they are infinite on some paths. Use log-variance.")
+        raise InputError(
+            "loss: this loss needs finite, differentiable costs, but they are infinite on some paths. Use log-variance."
+        )
     with torch.enable_grad():
         softened = _softened(paths, hit, starts)
         spread = softened.log_weight.detach().view(starts, -1).var(1).mean().item()
@@ -54,9 +55,17 @@ def score(batch: Batch, loss: Loss, y0: float | None, starts: int) -> Score:
         offset = raw.new_tensor(-mean if y0 is None else y0, requires_grad=True)
         softened = replace(softened, y0=offset)
         size = len(paths) // starts
-        groups = [softened.select(slice(i * size, (i + 1) * size)) for i in range(starts)] if starts > 1 else [softened]
+        groups = (
+            [softened.select(slice(i * size, (i + 1) * size)) for i in range(starts)]
+            if starts > 1
+            else [softened]
+        )
         if lost:
-            groups = [group.select(keep) for group, keep in zip(groups, used.view(starts, -1), strict=True) if keep.sum() > 1]
+            groups = [
+                group.select(keep)
+                for group, keep in zip(groups, used.view(starts, -1), strict=True)
+                if keep.sum() > 1
+            ]
         if not groups:
             return Score(torch.nan, -torch.inf, torch.inf, torch.nan, 1.0, hits, used, {}, 0.0)
         value = torch.stack([_evaluate(loss, group) for group in groups]).mean()
@@ -76,13 +85,19 @@ def _softened(paths: Paths, hit: Tensor, starts: int) -> Paths:
     middle = raw.nanmedian(1, keepdim=True).values
     deviation = 1.5 * (raw - middle).abs().nanmedian()
     middle = middle.nan_to_num(raw.nanmedian().item())
-    floor = torch.where(raw.isnan(), middle - _MISS - 2 * deviation, middle - _FAR_BELOW * (1 + deviation)).flatten()
+    floor = torch.where(
+        raw.isnan(), middle - _MISS - 2 * deviation, middle - _FAR_BELOW * (1 + deviation)
+    ).flatten()
     low = ~(raw.flatten() >= floor)
     if not low.any():
         return paths
     # The value is the floor's, and the derivative stays the path's own.
     log_weight = torch.where(low, _Replace.apply(paths.log_weight, floor), paths.log_weight)
-    return replace(paths, log_weight=log_weight, sampling_log_weight=torch.where(low, floor + _gap(paths), paths.sampling_log_weight))
+    return replace(
+        paths,
+        log_weight=log_weight,
+        sampling_log_weight=torch.where(low, floor + _gap(paths), paths.sampling_log_weight),
+    )
 
 
 def _gap(paths: Paths) -> Tensor:
@@ -105,7 +120,11 @@ def _evaluate(loss: Loss, paths: Paths) -> Tensor:
     except Error:
         raise
     except Exception as fault:
-        raise InputError(f"loss raised {type(fault).__name__}: {fault}. It is called with a neural.Paths.") from fault
+        raise InputError(
+            f"loss raised {type(fault).__name__}: {fault}. It is called with a neural.Paths."
+        ) from fault
     if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
-        raise InputError("loss must return one number, as a tensor that depends on paths.log_weight or paths.controls.")
+        raise InputError(
+            "loss must return one number, as a tensor that depends on paths.log_weight or paths.controls."
+        )
     return value.reshape(())

@@ -11,7 +11,6 @@ from hjb.neural.batch import Ends
 from hjb.neural.compiled.engine import CompiledEngine
 from hjb.neural.exploration import Easer, Easing
 from hjb.neural.network import Network
-from hjb.neural.optimisers import K
 from hjb.neural.streams import Stream
 from hjb.problem import Problem
 
@@ -19,6 +18,7 @@ _PATHS = 256
 _HEATS = 1.5 ** np.arange(28)
 _BEST_SHARE = 0.03
 _MOST_LOST = 0.2
+_EASY_SPREAD = 2.0
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,10 @@ def survey(easer: Easer, steps: int, seed: int, *, explore: bool) -> Survey:
         easing = Easing(_worthwhile_heat(levels, slope), easing.flattening)
     ends = trial(easing)
     if explore and len(work := ends.work[np.isfinite(ends.work)]) > 1:
-        easing = replace(easing, tempering=max(1.0, float(np.subtract(*np.quantile(work, [0.84, 0.16]))) / 2 / K("TS", 2)))
+        easing = replace(
+            easing,
+            tempering=max(1.0, float(np.subtract(*np.quantile(work, [0.84, 0.16]))) / 2 / _EASY_SPREAD),
+        )
     return Survey(easing, ends.final_states)
 
 
@@ -116,7 +119,9 @@ def _worthwhile_heat(levels: np.ndarray, slope: float) -> float:
     first = int(np.argmax(np.isfinite(levels)))
     gains = levels[first] - levels[first:]
     heats = _HEATS[first : len(levels)]
-    gains = np.where(gains >= np.maximum(0.5 * (heats**2 - heats[0] ** 2), 1.7 * slope * (heats - 1)), gains, 0)
+    gains = np.where(
+        gains >= np.maximum(0.5 * (heats**2 - heats[0] ** 2), 1.7 * slope * (heats - 1)), gains, 0
+    )
     return float(heats[np.argmax(gains >= 0.8 * gains.max())])
 
 

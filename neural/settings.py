@@ -10,7 +10,7 @@ import torch
 from hjb.errors import InputError, positive_number, suggest, whole_number
 from hjb.neural.losses import LOSSES, Loss
 from hjb.neural.network import Network
-from hjb.neural.optimisers import OPTIMIZERS, K
+from hjb.neural.optimisers import OPTIMIZERS
 from hjb.neural.placement import WIDEST, architecture_for
 from hjb.neural.simulation import check_record_size
 from hjb.neural.stiffness import steps_for
@@ -54,7 +54,9 @@ class Settings:
 
 def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **asked: Any) -> Settings:
     """Check what was `asked`, where None leaves the choice to us, and refuse what is unsound."""
-    name = next((key for key, known in LOSSES.items() if known is loss), getattr(loss.function, "__name__", "own"))
+    name = next(
+        (key for key, known in LOSSES.items() if known is loss), getattr(loss.function, "__name__", "own")
+    )
     if control is not None and not trainable(control):
         raise InputError("control must be a torch.nn.Module with parameters to train.")
     if control is not None and asked["width"] is not None:
@@ -62,10 +64,20 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
     built_in = control is None or isinstance(control, Network)
     optimizer = asked["optimizer"] or ("adam" if loss.adam_only or not built_in else "gauss-newton")
     if optimizer not in OPTIMIZERS:
-        raise InputError(f"optimizer: there is no optimizer {optimizer!r}. {suggest(str(optimizer), OPTIMIZERS)}")
+        raise InputError(
+            f"optimizer: there is no optimizer {optimizer!r}. {suggest(str(optimizer), OPTIMIZERS)}"
+        )
     newton = optimizer == "gauss-newton"
-    can_scale = not off_policy and not loss.smooth and (control is None or bool(getattr(control, "noise_scale", None)))
-    noise_scale = can_scale and newton and name == "log-variance" if asked["noise_scale"] is None else asked["noise_scale"]
+    can_scale = (
+        not off_policy
+        and not loss.smooth
+        and (control is None or bool(getattr(control, "noise_scale", None)))
+    )
+    noise_scale = (
+        can_scale and newton and name == "log-variance"
+        if asked["noise_scale"] is None
+        else asked["noise_scale"]
+    )
     spread = _start_spread(asked["start_spread"], problem.dim)
     refusals = {
         f"optimizer: gauss-newton cannot minimise {name}, because {loss.adam_only}. Use adam.": newton and loss.adam_only,
@@ -88,14 +100,18 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
     usual = 256 if problem.dim == 1 and not spread else 512
     batch = given("batch", 2, MAX_BATCH) or max(32, min(usual, room // PATHS_PER_START * PATHS_PER_START))
     if spread and batch % PATHS_PER_START:
-        raise InputError(f"batch must be a multiple of {PATHS_PER_START}, the paths from each start, but is {batch}.")
+        raise InputError(
+            f"batch must be a multiple of {PATHS_PER_START}, the paths from each start, but is {batch}."
+        )
     check_record_size("batch", problem, batch, steps)
     if newton and (batch > MAX_GAUSS_NEWTON_BATCH or batch * size > MAX_JACOBIAN):
         most = min(MAX_GAUSS_NEWTON_BATCH, MAX_JACOBIAN // size)
-        raise InputError(f"batch: gauss-newton takes up to {most:,} paths with this network. Take fewer, or use adam.")
+        raise InputError(
+            f"batch: gauss-newton takes up to {most:,} paths with this network. Take fewer, or use adam."
+        )
     if asked["y0"] is not None and not math.isfinite(asked["y0"]):
         raise InputError(f"y0 must be a finite number, but is {asked['y0']}.")
-    default_rate = K("LR",0.5) if newton else 0.005
+    default_rate = 0.5 if newton else 0.005
     return Settings(
         loss=name,
         optimizer=optimizer,

@@ -76,7 +76,10 @@ class Tally:
         # Among weights that are nearly equal, the shape of the tail is of no consequence.
         top_share = (1 / self.sums).max()
         shape = self.pareto_k
-        if shape > HEAVIEST_TAIL + 1.7 / math.sqrt(self.tail_size) and top_share**2 * self.effective_size > 0.05:
+        if (
+            shape > HEAVIEST_TAIL + 1.7 / math.sqrt(self.tail_size)
+            and top_share**2 * self.effective_size > 0.05
+        ):
             return f"The weights have a heavy tail (Pareto k = {shape:.2f}), so their error is unknown. Train the control for longer."
         return ""
 

@@ -41,14 +41,18 @@ class TorchEngine(Engine):
         self.checked = Checked(control, problem, steps, device)
         self.dt = problem.horizon / steps
         self.torch_work = parameter_count(control)
-        self.paths_at_once = max(64, min(1 << 13, (1 << 19) // problem.dim)) * (1 if device.type == "cpu" else 64)
+        self.paths_at_once = max(64, min(1 << 13, (1 << 19) // problem.dim)) * (
+            1 if device.type == "cpu" else 64
+        )
 
     def proposal(self, gain: float | Tensor = 1.0) -> euler.Proposal:
         network = self.control
         if not isinstance(network, Network):
             return lambda x, t: (self.checked(x, t) if gain == 1 else gain * self.checked(x, t), None)
         matrices = network.matrices(network.weights)
-        time = network.time_features(torch.arange(self.steps, dtype=torch.float64, device=self.device) * self.dt)
+        time = network.time_features(
+            torch.arange(self.steps, dtype=torch.float64, device=self.device) * self.dt
+        )
 
         def propose(x: Tensor, t: float) -> tuple[Tensor, Tensor | None]:
             z = network.inputs(x)
@@ -59,18 +63,38 @@ class TorchEngine(Engine):
         return propose
 
     def _walk(
-        self, problem: Problem, stream: Stream, count: int, gain: float, starts: np.ndarray | None, pathwise: bool
+        self,
+        problem: Problem,
+        stream: Stream,
+        count: int,
+        gain: float,
+        starts: np.ndarray | None,
+        pathwise: bool,
     ) -> Iterator[euler.Step]:
-        start = torch.tensor(problem.start if starts is None else starts, device=self.device).expand(count, -1)
+        start = torch.tensor(problem.start if starts is None else starts, device=self.device).expand(
+            count, -1
+        )
         normals = stream.normals(self.steps, count, problem.noise_dim, self.device)
         given = self.sampling_control
         v = given and (lambda x, t: gain * given(x, t))
         return euler.walk(
-            problem, self.proposal(gain), start.contiguous(), normals, self.steps, sampling_control=v, pathwise=pathwise
+            problem,
+            self.proposal(gain),
+            start.contiguous(),
+            normals,
+            self.steps,
+            sampling_control=v,
+            pathwise=pathwise,
         )
 
     def batch(
-        self, problem: Problem, stream: Stream, count: int, *, gain: float = 1.0, starts: np.ndarray | None = None
+        self,
+        problem: Problem,
+        stream: Stream,
+        count: int,
+        *,
+        gain: float = 1.0,
+        starts: np.ndarray | None = None,
     ) -> Batch:
         with torch.enable_grad():
             steps = list(self._walk(problem, stream, count, gain, starts, self.pathwise))
@@ -81,7 +105,9 @@ class TorchEngine(Engine):
     def ends(self, problem: Problem, stream: Stream, count: int) -> Ends:
         log_ratio, work = torch.zeros(2, count, dtype=torch.float64, device=self.device)
         for step in self._walk(problem, stream, count, 1.0, None, pathwise=False):
-            log_ratio += euler.step_log_ratio(step.control, step.log_scale, step.control, step.increment, self.dt)
+            log_ratio += euler.step_log_ratio(
+                step.control, step.log_scale, step.control, step.increment, self.dt
+            )
             if step.running_cost is not None:
                 work += step.running_cost * self.dt
         work += problem.terminal_cost(step.next_state)
@@ -99,7 +125,9 @@ class CutBatch(Batch):
             return None if value is None else value.detach().requires_grad_()
 
         fetch = {**attached.fetch, "controls": lambda: cut("controls")}
-        self.paths = replace(attached, fetch=fetch, fetched={}, **{n: cut(n) for n in LEAVES if n != "controls"})
+        self.paths = replace(
+            attached, fetch=fetch, fetched={}, **{n: cut(n) for n in LEAVES if n != "controls"}
+        )
 
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
         parameters = list(trainable(self._engine.control).values())
@@ -112,7 +140,9 @@ class CutBatch(Batch):
         with torch.no_grad():
             drawn = paths.increments + (paths.sampling_controls - paths.controls) * paths.dt
         if isinstance(engine.control, Network):
-            rows = network_jacobian(engine.control, paths.states[:-1], drawn, paths.dt, self._gain, engine.noise_scale)
+            rows = network_jacobian(
+                engine.control, paths.states[:-1], drawn, paths.dt, self._gain, engine.noise_scale
+            )
         else:
             rows = _module_jacobian(engine, paths, self._gain * drawn)
         return torch.where(used[:, None], rows, 0)
@@ -138,7 +168,9 @@ def network_outputs(
     """u and log s at `states` (K, N, dim), all steps at once. `weights` is (P,), or (K, P) for a set each."""
     z = network.inputs(states)
     time = network.time_features(torch.arange(states.shape[1], dtype=torch.float64, device=z.device) * dt)
-    u, log_scale = network.head(z, network.layers(z, time, network.matrices(weights)), dt if noise_scale else None)
+    u, log_scale = network.head(
+        z, network.layers(z, time, network.matrices(weights)), dt if noise_scale else None
+    )
     return gain * u, log_scale
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from hjb.neural.batch import Batch, Engine
 from hjb.neural.exploration import Easer, Easing
 from hjb.neural.losses import Loss
-from hjb.neural.optimisers import OPTIMIZERS, Descent, K, Memory
+from hjb.neural.optimisers import OPTIMIZERS, Descent, Memory
 from hjb.neural.schedule import Schedule
 from hjb.neural.scoring import Score, score
 from hjb.neural.scouting import why_paths_fail
@@ -21,6 +21,8 @@ from hjb.neural.torch_engine import trainable
 _MOST_REJECTIONS = 10
 _MOST_MISSES = 200
 _Y0_RATE = 0.05
+_RESCALING_UNTIL = 0.8
+_PULL = 0.05
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,17 @@ class State:
 
 def weights_of(control: torch.nn.Module) -> dict[str, Tensor]:
     flat = torch.cat([parameter.detach().flatten() for parameter in trainable(control).values()])
-    return {"theta": flat} | {f"buffer.{name}": buffer.detach().clone() for name, buffer in control.named_buffers()}
+    return {"theta": flat} | {
+        f"buffer.{name}": buffer.detach().clone() for name, buffer in control.named_buffers()
+    }
 
 
 @torch.no_grad()
 def set_weights(control: torch.nn.Module, weights: dict[str, Tensor]) -> None:
     parameters = list(trainable(control).values())
-    for parameter, values in zip(parameters, weights["theta"].split([p.numel() for p in parameters]), strict=True):
+    for parameter, values in zip(
+        parameters, weights["theta"].split([p.numel() for p in parameters]), strict=True
+    ):
         parameter.copy_(values.view_as(parameter))
     for name, buffer in control.named_buffers():
         buffer.copy_(weights[f"buffer.{name}"])
@@ -83,7 +89,9 @@ class Trainer:
         settings, easing = self.settings, state.easing.towards_truth(state.schedule.level)
         set_weights(self.control, state.weights)
         stream = Stream.of(settings.seed, "training", state.iteration)
-        batch = self.engine.batch(self.easer(easing), stream, settings.batch, gain=1 / easing.heat, starts=self._starts(stream))
+        batch = self.engine.batch(
+            self.easer(easing), stream, settings.batch, gain=1 / easing.heat, starts=self._starts(stream)
+        )
         found = score(batch, self.loss, state.y0, settings.starts)
         state = replace(state, iteration=state.iteration + 1)
         if fault := self._fault(state, batch, found):
@@ -93,8 +101,12 @@ class Trainer:
         current = weights_of(self.control)
         weights = current | {"theta": current["theta"] + step.to(current["theta"].dtype)}
         if not weights["theta"].isfinite().all():
-            return self._rejected(state, found, "The gradient is not finite. A coefficient may have no derivative where paths go."), found
-        if state.rescale and state.schedule.level < K("RSU",0.8):
+            return self._rejected(
+                state,
+                found,
+                "The gradient is not finite. A coefficient may have no derivative where paths go.",
+            ), found
+        if state.rescale and state.schedule.level < _RESCALING_UNTIL:
             weights |= _followed_scaling(weights, batch.paths.states[::4, found.used])
         y0 = (found.cost if state.y0 is None else state.y0) - _Y0_RATE * found.y0_slope
         changes = {"weights": weights, "good": current, "memory": memory, "y0": y0, "usual": found.spread}
@@ -104,7 +116,9 @@ class Trainer:
         if self.settings.start_spread is None:
             return None
         problem = self.easer.problem
-        offsets = stream.numpy().standard_normal((self.settings.starts, problem.dim)) * self.settings.start_spread
+        offsets = (
+            stream.numpy().standard_normal((self.settings.starts, problem.dim)) * self.settings.start_spread
+        )
         return np.repeat(problem.start + offsets, PATHS_PER_START, axis=0)
 
     def _fault(self, state: State, batch: Batch, found: Score) -> str:
@@ -126,7 +140,7 @@ class Trainer:
         return replace(
             state,
             weights=state.good,
-            memory={},
+            memory={name: value for name, value in state.memory.items() if name == "travel"},
             caution=state.caution if state.rejections else max(state.caution / 2, 1e-3),
             rejections=state.rejections + 1,
             failure=fault if state.rejections >= patience else "",
@@ -138,8 +152,7 @@ def _followed_scaling(weights: dict[str, Tensor], states: Tensor) -> dict[str, T
     centre, scale = weights["buffer.centre"], weights["buffer.scale"]
     z = ((states - centre) / scale).flatten(0, -2).clamp(-10, 10)
     spread = z.std(0)
-    pull = K("PULL",0.05)
     return {
-        "buffer.centre": centre + pull * scale * z.mean(0),
-        "buffer.scale": scale * torch.where(spread > 0, spread.clamp(min=0.3), 1) ** pull,
+        "buffer.centre": centre + _PULL * scale * z.mean(0),
+        "buffer.scale": scale * torch.where(spread > 0, spread.clamp(min=0.3), 1) ** _PULL,
     }

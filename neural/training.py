@@ -1,7 +1,6 @@
 """`train`: sets a run up, loops, and keeps it safe on disk."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from hjb.errors import InputError, SolveError
+from hjb.kernels import clock
 from hjb.neural import ranks, runs
 from hjb.neural.controls import Control
 from hjb.neural.engines import device_for, engine_for
@@ -98,7 +98,7 @@ def train(
 
     A run that diverges is returned with that status and its last good control.
     """
-    began = time.perf_counter()
+    began = clock()
     asked = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}
     earlier = _earlier_run(problem, out, control) if resume else None
     if earlier:
@@ -114,12 +114,25 @@ def train(
         control, state = (earlier.control, earlier.state) if earlier else _set_out(control, easer, settings)
     if isinstance(control, Network):
         control.trained_steps = settings.steps
-    options = {"noise_scale": settings.noise_scale, "sampling_control": sampling_control, "pathwise": chosen.pathwise}
+    options = {
+        "noise_scale": settings.noise_scale,
+        "sampling_control": sampling_control,
+        "pathwise": chosen.pathwise,
+    }
     sampler = engine_for(control.to(where), problem, settings.steps, name=engine, device=where, **options)  # type: ignore[arg-type]
     with quiet_libraries(sampler.torch_work * settings.batch):
         state = _moved(state, where)
-        state = replace(state, seconds=state.seconds + ranks.agreed(time.perf_counter() - began))
-        run = Run(control, earlier.history if earlier else History(), "running", "", settings, fingerprint(problem), state, ranks.count())
+        state = replace(state, seconds=state.seconds + ranks.agreed(clock() - began))
+        run = Run(
+            control,
+            earlier.history if earlier else History(),
+            "running",
+            "",
+            settings,
+            fingerprint(problem),
+            state,
+            ranks.count(),
+        )
         return _loop(Trainer(control, sampler, easer, chosen, settings), run, callback, out)
 
 
@@ -140,20 +153,28 @@ def _settings(
         return resolve(problem, loss, control, off_policy, **asked | {"seed": asked["seed"] or 0})
     saved = vars(earlier.settings)
     merged = {name: saved[name] if value is None else value for name, value in asked.items()}
-    settings = replace(resolve(problem, loss, control, off_policy, **merged | {"width": None}), width=merged["width"])
+    settings = replace(
+        resolve(problem, loss, control, off_policy, **merged | {"width": None}), width=merged["width"]
+    )
     for name, value in vars(settings).items():
         if value != saved[name] and name not in ("iterations", "seconds"):
-            raise InputError(f"resume: the run has {name} = {saved[name]}, not {value}. Only its limits can change.")
+            raise InputError(
+                f"resume: the run has {name} = {saved[name]}, not {value}. Only its limits can change."
+            )
     return settings
 
 
 def _moved(state: State, device: torch.device) -> State:
     parts = {name: getattr(state, name) for name in ("weights", "good", "memory")}
-    tensors: Any = {name: {key: value.to(device) for key, value in part.items()} for name, part in parts.items()}
+    tensors: Any = {
+        name: {key: value.to(device) for key, value in part.items()} for name, part in parts.items()
+    }
     return replace(state, **tensors)
 
 
-def _set_out(control: torch.nn.Module | None, easer: Easer, settings: Settings) -> tuple[torch.nn.Module, State]:
+def _set_out(
+    control: torch.nn.Module | None, easer: Easer, settings: Settings
+) -> tuple[torch.nn.Module, State]:
     """The control, built if none is given, and the state before the first iteration."""
     problem, failure, build = easer.problem, "", control is None
     explore, found = settings.explore and not settings.off_policy, Survey(Easing(), problem.start[None])
@@ -167,7 +188,9 @@ def _set_out(control: torch.nn.Module | None, easer: Easer, settings: Settings) 
         control = network_for(problem, found.final_states, spread=settings.start_spread or 0, **options)
         control.amplitude *= found.easing.heat
     weights, schedule = weights_of(control), Schedule(level=0.0 if build or found.easing != Easing() else 1.0)
-    return control, State(weights, weights, found.easing, schedule, y0=settings.y0, rescale=build, failure=failure)
+    return control, State(
+        weights, weights, found.easing, schedule, y0=settings.y0, rescale=build, failure=failure
+    )
 
 
 def _loop(trainer: Trainer, run: Run, callback: Callable[[Progress], Any] | None, out: Folder | None) -> Run:
@@ -176,25 +199,31 @@ def _loop(trainer: Trainer, run: Run, callback: Callable[[Progress], Any] | None
 
     def snapshot(status: str) -> Run:
         set_weights(run.control, state.weights)
-        result = replace(run, history=history[: state.iteration], status=status, message=state.failure, state=state)
+        result = replace(
+            run, history=history[: state.iteration], status=status, message=state.failure, state=state
+        )
         if out is not None:
             result.save(out, overwrite=True)
         return result
 
     if state.schedule.done and state.schedule.remaining(settings, state.iteration, state.seconds, 1.0) >= 1:
-        state = replace(state, schedule=replace(state.schedule, progress=min(0.9, _share_spent(settings, state))))
+        state = replace(
+            state, schedule=replace(state.schedule, progress=min(0.9, _share_spent(settings, state)))
+        )
     try:
         while not (status or state.failure or state.schedule.done):
-            began = time.perf_counter()
+            began = clock()
             if began - saved_at > _CHECKPOINT_EVERY and out is not None:
                 snapshot("running")
-                saved_at = time.perf_counter()
+                saved_at = clock()
             following, found = trainer.iterate(state)
-            recent = [*recent[-8:], ranks.agreed(time.perf_counter() - began)]
+            recent = [*recent[-8:], ranks.agreed(clock() - began)]
             pace, seconds, count = float(np.median(recent)), state.seconds + recent[-1], following.iteration
             level = state.schedule.level if state.easing != Easing() else 1.0
             figures = found.loss, found.log_z, found.cost, found.spread, level, trainer.rate(state)
-            history.append(Iteration(count, seconds, count * settings.batch, *figures, following.rejections > 0))
+            history.append(
+                Iteration(count, seconds, count * settings.batch, *figures, following.rejections > 0)
+            )
             left = state.schedule.remaining(settings, count, seconds, pace)
             schedule = state.schedule.advanced(settings, count, left, history["spread"], history["cost"])
             state = replace(following, seconds=seconds, schedule=schedule)
@@ -212,4 +241,6 @@ def _loop(trainer: Trainer, run: Run, callback: Callable[[Progress], Any] | None
 
 
 def _share_spent(settings: Settings, state: State) -> float:
-    return max(state.iteration / (settings.iterations or math.inf), state.seconds / (settings.seconds or math.inf))
+    return max(
+        state.iteration / (settings.iterations or math.inf), state.seconds / (settings.seconds or math.inf)
+    )

@@ -49,7 +49,8 @@ Threads = Annotated[
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 StartSpread = Annotated[
-    float | None, typer.Option(help="Draw starts from a normal around the start, with this standard deviation.")
+    float | None,
+    typer.Option(help="Draw starts from a normal around the start, with this standard deviation."),
 ]
 Search = Annotated[bool, typer.Option(help="Search for modes that the control misses.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is in --out.")]

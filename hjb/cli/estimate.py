@@ -11,8 +11,13 @@ def estimate(
     name: common.ProblemName,
     control: common.ControlName = None,
     paths: Annotated[int | None, typer.Option(help="Draw this many paths, whatever the error.")] = None,
-    rtol: Annotated[float | None, typer.Option(help="Draw until the 95% interval is within this share of Z. Default 0.01.")] = None,
-    steps: Annotated[int | None, typer.Option(help="Estimate the Z of this Euler chain, not the SDE's.")] = None,
+    rtol: Annotated[
+        float | None,
+        typer.Option(help="Draw until the 95% interval is within this share of Z. Default 0.01."),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(help="Estimate the Z of this Euler chain, not the SDE's.")
+    ] = None,
     seconds: Annotated[float, typer.Option(help="Give up on --rtol if sampling would take longer.")] = 600.0,
     search: common.Search = True,
     seed: common.Seed = 0,

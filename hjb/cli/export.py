@@ -22,4 +22,6 @@ def export(
         path = common.writable(out or run / "control.onnx", overwrite)
         found = neural.export(loaded, path)
     text = "wrote {out}: from x (paths, {dim}) and the scalar t to {names}, in {dtype}"
-    common.finish(as_json, found | {"out": path}, text.format(out=path, names=" and ".join(found["outputs"]), **found))
+    common.finish(
+        as_json, found | {"out": path}, text.format(out=path, names=" and ".join(found["outputs"]), **found)
+    )

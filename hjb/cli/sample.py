@@ -14,7 +14,9 @@ def sample(
     control: common.ControlName = None,
     paths: Annotated[int, typer.Option(help="How many paths to draw.")] = 10_000,
     steps: Annotated[int | None, typer.Option(help="Euler steps.")] = None,
-    whole_paths: Annotated[bool, typer.Option("--whole-paths", help="Keep every state, not only the last.")] = False,
+    whole_paths: Annotated[
+        bool, typer.Option("--whole-paths", help="Keep every state, not only the last.")
+    ] = False,
     search: common.Search = True,
     overwrite: common.Overwrite = False,
     seed: common.Seed = 0,
@@ -41,4 +43,6 @@ def sample(
             progress=show,
         )
         samples.save(out, seed)
-    common.finish(as_json, samples.summary() | {"out": out}, f"{samples}\nsaved in {out}", ok=samples.reliable)
+    common.finish(
+        as_json, samples.summary() | {"out": out}, f"{samples}\nsaved in {out}", ok=samples.reliable
+    )

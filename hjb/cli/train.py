@@ -31,14 +31,18 @@ def train(
             "sticking-the-landing, adjoint-matching, soc-matching, or file.py:name."
         ),
     ] = None,
-    optimizer: Annotated[str | None, typer.Option(help="gauss-newton (default where the loss allows) or adam.")] = None,
+    optimizer: Annotated[
+        str | None, typer.Option(help="gauss-newton (default where the loss allows) or adam.")
+    ] = None,
     lr: Annotated[float | None, typer.Option(help="The learning rate before its decay.")] = None,
     iterations: Annotated[int | None, typer.Option(help="Plan for this many iterations.")] = None,
     seconds: Annotated[float | None, typer.Option(help="Plan to finish within this time.")] = None,
     batch: Annotated[int | None, typer.Option(help="Paths in an iteration.")] = None,
     steps: Annotated[int | None, typer.Option(help="Euler steps.")] = None,
     width: Annotated[int | None, typer.Option(help="Units in each hidden layer.")] = None,
-    noise_scale: Annotated[bool | None, typer.Option(help="Train a noise scale too. The default method does.")] = None,
+    noise_scale: Annotated[
+        bool | None, typer.Option(help="Train a noise scale too. The default method does.")
+    ] = None,
     explore: Annotated[bool | None, typer.Option(help="Start from an easier problem. On by default.")] = None,
     start_spread: common.StartSpread = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
@@ -55,30 +59,32 @@ def train(
         from hjb import neural
 
         try:
-          with neural.ranks.together(), _terminated_as_interrupted():
-            run = neural.train(
-                problem,
-                loss=common.read_loss(loss),
-                optimizer=optimizer,
-                lr=lr,
-                iterations=iterations,
-                seconds=seconds,
-                batch=batch,
-                steps=steps,
-                width=width,
-                seed=seed,
-                explore=explore,
-                noise_scale=noise_scale,
-                start_spread=start_spread,
-                callback=lambda progress: show(str(progress)),
-                device=device,
-                out=out,
-                resume=resume,
-                overwrite=overwrite,
-            )
+            with neural.ranks.together(), _terminated_as_interrupted():
+                run = neural.train(
+                    problem,
+                    loss=common.read_loss(loss),
+                    optimizer=optimizer,
+                    lr=lr,
+                    iterations=iterations,
+                    seconds=seconds,
+                    batch=batch,
+                    steps=steps,
+                    width=width,
+                    seed=seed,
+                    explore=explore,
+                    noise_scale=noise_scale,
+                    start_spread=start_spread,
+                    callback=lambda progress: show(str(progress)),
+                    device=device,
+                    out=out,
+                    resume=resume,
+                    overwrite=overwrite,
+                )
         except KeyboardInterrupt:
             common.stderr().print(f"Interrupted. Whatever was trained is in {out}; add --resume to continue.")
             raise typer.Exit(130) from None
     if run.message:
         common.stderr().print(f"error: {run.message}")
-    common.finish(as_json, run.summary() | {"out": out}, f"{run}\nsaved in {out}", ok=run.status != "diverged")
+    common.finish(
+        as_json, run.summary() | {"out": out}, f"{run}\nsaved in {out}", ok=run.status != "diverged"
+    )

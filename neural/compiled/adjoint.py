@@ -11,7 +11,9 @@ from hjb.neural.exploration import Factors
 
 
 @lean_kernel(forceinline=True)
-def _through_network(net: Packed, scores: np.ndarray, units: np.ndarray, delta: np.ndarray, adjoint: np.ndarray) -> None:
+def _through_network(
+    net: Packed, scores: np.ndarray, units: np.ndarray, delta: np.ndarray, adjoint: np.ndarray
+) -> None:
     """adjoint += (∂u/∂x)ᵀ scores."""
     dim, size = len(adjoint), len(scores)
     for i in range(net.state_at, len(delta)):
@@ -22,7 +24,9 @@ def _through_network(net: Packed, scores: np.ndarray, units: np.ndarray, delta: 
         if net.affine:
             gain, partner = net.output_at + size + j, net.state_at + net.partner[j]
             store(delta, gain, 0, score * load(units, partner, 0))
-            store(delta, partner, 0, load(delta, partner, 0) + score * load(units, gain, 0))
+            store(delta, net.common_at, 0, load(delta, net.common_at, 0) + load(delta, gain, 0))
+            whole = load(units, gain, 0) + load(units, net.common_at, 0)
+            store(delta, partner, 0, load(delta, partner, 0) + score * whole)
     for link in net.links[::-1]:
         if link[CLOSES]:
             for i in range(link[TARGET], link[TARGET] + link[COLUMNS]):
@@ -64,7 +68,12 @@ def carry_back(
     for step in range(len(out) - 1, -1, -1):
         controls, increments = trace.controls[vector, step], trace.increments[vector, step]
         for i in range(dim):
-            store(rows, i, 0, double(load(trace.inputs[vector, step], i, 0)) / net.inverse_scale[i] + net.centre[i])
+            store(
+                rows,
+                i,
+                0,
+                double(load(trace.inputs[vector, step], i, 0)) / net.inverse_scale[i] + net.centre[i],
+            )
             store(rows, covectors + i, 0, load(adjoint, i, 0) * (easing.kept[i] * dt))
             store(rows, covectors + dim + i, 0, load(adjoint, i, 0) * easing.heat)
         store(rows, dim, 0, step * dt)

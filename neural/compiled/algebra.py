@@ -77,7 +77,9 @@ def lower_gram(rows: np.ndarray, first: int, stop: int) -> np.ndarray:
 
 
 @lean_kernel
-def _add_lower_gram(rows: np.ndarray, first: int, stop: int, panel: np.ndarray, slab: np.ndarray, gram: np.ndarray) -> None:
+def _add_lower_gram(
+    rows: np.ndarray, first: int, stop: int, panel: np.ndarray, slab: np.ndarray, gram: np.ndarray
+) -> None:
     count = len(rows)
     for begin in range(first, stop, _GRAM_DEPTH):
         depth = min(_GRAM_DEPTH, stop - begin)

@@ -15,7 +15,13 @@ _STEPS_AT_ONCE = 54
 
 @lean_kernel(forceinline=True)
 def _load_path(
-    net: Packed, first: int, inputs: np.ndarray, scores: np.ndarray, factor: float, units: np.ndarray, delta: np.ndarray
+    net: Packed,
+    first: int,
+    inputs: np.ndarray,
+    scores: np.ndarray,
+    factor: float,
+    units: np.ndarray,
+    delta: np.ndarray,
 ) -> None:
     """Set up the rows of `units` and `delta` from one path's `inputs` and `scores`, both (steps, size)."""
     size, to_shift, to_noise = len(net.partner), np.float32(factor * net.amplitude), np.float32(factor)
@@ -31,8 +37,12 @@ def _load_path(
             state[i] = inputs[n, i]
         for j in range(size):
             output[j] = to_shift * scores[n, j]
-        for j in range(size * net.affine):
-            output[np.uint64(size + j)] = output[j] * state[np.uint64(net.partner[j])]
+        if net.affine:
+            common = np.float32(0)
+            for j in range(size):
+                gain = output[j] * state[np.uint64(net.partner[j])]
+                output[np.uint64(size + j)], common = gain, common + gain
+            delta[n, net.common_at] = common
         for j in range(size, scores.shape[1]):
             output[np.uint64(size + j)] = to_noise * scores[n, np.uint64(j)]
 
@@ -40,18 +50,28 @@ def _load_path(
 @lean_kernel(forceinline=True)
 def _add_gradient(net: Packed, units: np.ndarray, delta: np.ndarray, gradient: np.ndarray) -> None:
     for link in net.links:
-        source, target = slice(link[SOURCE], link[SOURCE] + link[ROWS]), slice(link[TARGET], link[TARGET] + link[COLUMNS])
+        source, target = (
+            slice(link[SOURCE], link[SOURCE] + link[ROWS]),
+            slice(link[TARGET], link[TARGET] + link[COLUMNS]),
+        )
         if link[SOURCE] >= net.state_at and link[TARGET] < net.output_at:
             add_product(units[:, source], net.weights[link[AT] : link[AT] + link[ROWS], :], units[:, target])
         if link[CLOSES]:
             activate(units[:, target], net.squared_relu)
     for link in net.links[::-1]:
-        source, target = slice(link[SOURCE], link[SOURCE] + link[ROWS]), slice(link[TARGET], link[TARGET] + link[COLUMNS])
+        source, target = (
+            slice(link[SOURCE], link[SOURCE] + link[ROWS]),
+            slice(link[TARGET], link[TARGET] + link[COLUMNS]),
+        )
         if link[CLOSES]:
             for n in range(len(units)):
                 for j in range(target.start, target.stop, WIDTH):
-                    store(delta, n, j, load(delta, n, j) * activation_slope(load(units, n, j), net.squared_relu))
-        add_product(units[:, source].T, delta[:, target], gradient[link[AT] : link[AT] + link[ROWS], : link[COLUMNS]])
+                    store(
+                        delta, n, j, load(delta, n, j) * activation_slope(load(units, n, j), net.squared_relu)
+                    )
+        add_product(
+            units[:, source].T, delta[:, target], gradient[link[AT] : link[AT] + link[ROWS], : link[COLUMNS]]
+        )
         if link[SOURCE] >= net.hidden_at:
             at = link[TRANSPOSED_AT]
             add_product(delta[:, target], net.transposed[at : at + link[COLUMNS], :], delta[:, source])
@@ -71,7 +91,9 @@ def _flush(net: Packed, gradient: np.ndarray, out: np.ndarray) -> None:
             done += link[COLUMNS]
 
 
-def pull_back(net: Packed, inputs: np.ndarray, scores: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
+def pull_back(
+    net: Packed, inputs: np.ndarray, scores: np.ndarray, factors: np.ndarray, out: np.ndarray
+) -> None:
     """Σₙ scoreₙ·∂outputₙ/∂θ for each path, times its factor.
 
     `inputs` and `scores` are as in `Trace`. `out` is (paths, parameters), or (1, parameters) for the sum.

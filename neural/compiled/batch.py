@@ -51,14 +51,28 @@ class CompiledBatch(Batch):
 
         def states() -> Tensor:
             z = _by_step(trace.inputs, count)[..., : problem.dim]
-            return torch.cat([z / torch.from_numpy(net.inverse_scale) + torch.from_numpy(net.centre), ends[None]])
+            return torch.cat(
+                [z / torch.from_numpy(net.inverse_scale) + torch.from_numpy(net.centre), ends[None]]
+            )
 
         def carried(lean: bool, noise_term: float) -> np.ndarray:
             slopes, out = _by_vector(terminal_slope(problem, ends)[None]), np.empty_like(trace.controls)
             tape = dynamics.backward
 
             def carry(i: int) -> None:
-                carry_back(net, tape, easing, scratch_for(net, tape), trace, i, dt, slopes[i, 0], lean, noise_term, out[i])
+                carry_back(
+                    net,
+                    tape,
+                    easing,
+                    scratch_for(net, tape),
+                    trace,
+                    i,
+                    dt,
+                    slopes[i, 0],
+                    lean,
+                    noise_term,
+                    out[i],
+                )
 
             threads.parallel_map(carry, range(len(out)))
             return out
@@ -66,7 +80,9 @@ class CompiledBatch(Batch):
         fetch = {
             "states": states,
             "controls": lambda: _by_step(trace.controls, count).clone().requires_grad_(),
-            "sampling_controls": lambda: _by_step(trace.controls, count) if given is None else given[:, :count],
+            "sampling_controls": lambda: (
+                _by_step(trace.controls, count) if given is None else given[:, :count]
+            ),
             "increments": lambda: _by_step(trace.increments, count),
         }
         if not dynamics.fed:

@@ -24,9 +24,14 @@ class Dynamics:
         self._inputs = [problem.x, problem.t, graph.variable("push", (problem.noise_dim,))]
         push = self._inputs[2]
         drift, sigma, cost = (
-            self._formula(c, problem) for c in (problem.drift, problem.diffusion.entries, problem.running_cost)
+            self._formula(c, problem)
+            for c in (problem.drift, problem.diffusion.entries, problem.running_cost)
         )
-        self._results = [drift, sigma * push if problem.diffusion.is_diagonal else graph.matmul(sigma, push), cost]
+        self._results = [
+            drift,
+            sigma * push if problem.diffusion.is_diagonal else graph.matmul(sigma, push),
+            cost,
+        ]
         self.forward = record(self._inputs, self._results)
 
     def _formula(self, coefficient: Coefficient, problem: Problem) -> Node:
@@ -45,6 +50,8 @@ class Dynamics:
     def backward(self) -> Tape:
         """From the inputs and a covector for each result to the pairing's slopes in x and in the push."""
         covectors = [graph.variable("covector", result.shape) for result in self._results]
-        drift, kick, cost = (graph.reduce("sum", c * r) for c, r in zip(covectors, self._results, strict=True))
+        drift, kick, cost = (
+            graph.reduce("sum", c * r) for c, r in zip(covectors, self._results, strict=True)
+        )
         x, _, push = self._inputs
         return record([*self._inputs, *covectors], [gradient(drift + kick + cost, x), gradient(kick, push)])

@@ -46,7 +46,13 @@ class CompiledEngine(Engine):
         self._trace = _NO_TRACE
 
     def batch(
-        self, problem: Problem, stream: Stream, count: int, *, gain: float = 1.0, starts: np.ndarray | None = None
+        self,
+        problem: Problem,
+        stream: Stream,
+        count: int,
+        *,
+        gain: float = 1.0,
+        starts: np.ndarray | None = None,
     ) -> Batch:
         net, vectors, size = self._pack(gain), padded(count) // WIDTH, problem.noise_dim
         if len(self._trace.inputs) != vectors:  # reused, since fresh pages cost as much as the arithmetic
@@ -57,7 +63,9 @@ class CompiledEngine(Engine):
         return CompiledBatch(net, problem, self.dynamics, self._trace, sums, final, given, self.pathwise)
 
     def ends(self, problem: Problem, stream: Stream, count: int) -> Ends:
-        (log_ratio, _, work), final = self._run(self._pack(), problem, stream, count, _NO_TRACE, 1.0, None, None)
+        (log_ratio, _, work), final = self._run(
+            self._pack(), problem, stream, count, _NO_TRACE, 1.0, None, None
+        )
         return Ends(log_ratio - work, work, final)
 
     def gram(self, jacobian: Tensor) -> Tensor:
@@ -84,7 +92,11 @@ class CompiledEngine(Engine):
         final, easing = np.empty((lanes, problem.dim)), factors_of(problem, self.steps)
         # Python at each step holds the GIL, so it gets few large blocks. Without it, small ones share out better.
         stepwise = bool(dynamics.fed) or given is not None
-        shares = (1 if lanes * problem.dim < _BLOCK_NUMBERS else threads.count()) if stepwise else 4 * threads.count()
+        shares = (
+            (1 if lanes * problem.dim < _BLOCK_NUMBERS else threads.count())
+            if stepwise
+            else 4 * threads.count()
+        )
         size = padded(min(-(-lanes // shares), max(64, _BLOCK_NUMBERS // problem.dim)))
 
         def run_block(first_lane: int) -> None:
@@ -99,7 +111,9 @@ class CompiledEngine(Engine):
                     fed = np.ascontiguousarray(np.concatenate(dynamics.feed(states, step * dt)))
                 if given is not None and self.sampling_control is not None:
                     with torch.no_grad():
-                        given[step, span] = gain * self.sampling_control(torch.from_numpy(states.T.copy()), step * dt)
+                        given[step, span] = gain * self.sampling_control(
+                            torch.from_numpy(states.T.copy()), step * dt
+                        )
                     v = np.ascontiguousarray(given[step, span].numpy().T, np.float64)
                 advance(net, dynamics.forward, easing, scratch, block, trace, step, step + stride, fed, v)
             sums[:, span], final[span] = block.sums, states.T

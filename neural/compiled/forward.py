@@ -111,7 +111,8 @@ def advance(
             for j in range(size):
                 u = load(units, net.output_at + j, 0)
                 if net.affine:
-                    u += load(units, net.output_at + size + j, 0) * load(units, net.state_at + net.partner[j], 0)
+                    gain = load(units, net.output_at + size + j, 0) + load(units, net.common_at, 0)
+                    u += gain * load(units, net.state_at + net.partner[j], 0)
                 u *= net.amplitude
                 normal = load(normals, j, 0)
                 increment = score = normal * math.sqrt(dt)
@@ -123,7 +124,9 @@ def advance(
                 elif net.noise_slope:
                     bent = tanh(load(units, net.output_at + 2 * size + j, 0) * net.noise_slope)
                     a = NOISE_BOUND * bent
-                    excess = a * (1.0 + a * (1 / 2 + a * (1 / 6 + a * (1 / 24 + a * (1 / 120 + a * (1 / 720))))))
+                    excess = a * (
+                        1.0 + a * (1 / 2 + a * (1 / 6 + a * (1 / 24 + a * (1 / 120 + a * (1 / 720)))))
+                    )
                     increment, score = increment * (1.0 + excess), score / (1.0 + excess)
                     own += a - normal * normal * excess * (1.0 + 0.5 * excess)
                     if len(trace.inputs):
@@ -142,10 +145,17 @@ def advance(
             play(tape.runs, tape.operands, tape.matrices, rows)
             cost = load(rows, tape.results[2 * dim], 0) * (easing.cost * dt)
             store(block.sums, 0, lane, load(block.sums, 0, lane) + own)
-            store(block.sums, 1, lane, load(block.sums, 1, lane) + (sampled if len(sampling_control) else own))
+            store(
+                block.sums, 1, lane, load(block.sums, 1, lane) + (sampled if len(sampling_control) else own)
+            )
             store(block.sums, 2, lane, load(block.sums, 2, lane) + cost)
             for i in range(dim):  # a result may be a row of x itself, so x changes only afterwards
                 drift = load(rows, tape.results[i], 0) * easing.kept[i] + easing.added[step, i]
-                store(x, i, lane, load(rows, i, 0) + drift * dt + load(rows, tape.results[dim + i], 0) * easing.heat)
+                store(
+                    x,
+                    i,
+                    lane,
+                    load(rows, i, 0) + drift * dt + load(rows, tape.results[dim + i], 0) * easing.heat,
+                )
             for i in range(dim):
                 store(rows, i, 0, load(x, i, lane))

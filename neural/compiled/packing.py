@@ -22,6 +22,7 @@ class Packed(NamedTuple):
         time: (steps, features) The time features.
         bias: (steps, units) What the time features add to each unit.
         state_at, hidden_at, output_at: Where the groups start.
+        common_at: The unit of the common gain.
         noise_slope: 0 to leave the noise as it is.
     """
 
@@ -36,6 +37,7 @@ class Packed(NamedTuple):
     state_at: int
     hidden_at: int
     output_at: int
+    common_at: int
     amplitude: float
     noise_slope: float
     affine: bool
@@ -53,9 +55,19 @@ class Packer:
         at = transposed_at = 0
         for i, link in enumerate(shape.links):
             closes = link.target != "output" and shape.links[i + 1].target != link.target
-            self.links[i] = self.at[link.source], link.rows, self.at[link.target], link.columns, at, transposed_at, closes
+            self.links[i] = (
+                self.at[link.source],
+                link.rows,
+                self.at[link.target],
+                link.columns,
+                at,
+                transposed_at,
+                closes,
+            )
             at, transposed_at = at + link.rows, transposed_at + link.columns
-        self.time = network.time_features(torch.arange(steps, dtype=torch.float64) * (horizon / steps)).numpy()
+        self.time = network.time_features(
+            torch.arange(steps, dtype=torch.float64) * (horizon / steps)
+        ).numpy()
         self.noise_slope = noise_slope(horizon / steps / shape.horizon) * (noise_scale and shape.noise_scale)
 
     def __call__(self, gain: float = 1.0) -> Packed:
@@ -82,6 +94,7 @@ class Packer:
             self.at["state"],
             self.at["first"],
             self.at["output"],
+            self.at["output"] + network.architecture.sizes["output"] - 1,
             gain * float(network.amplitude),
             self.noise_slope,
             network.architecture.affine,

@@ -19,7 +19,9 @@ MOST_ROWS = 200_000
 _NAMES = "add subtract multiply divide sqrt copy linear maximum minimum where lt le eq ne abs sign"
 _NAMES += " exp log pow sin cos tan tanh sinh cosh atan atan2 softplus remainder"
 _CODES = {name: code for code, name in enumerate(_NAMES.split())}
-ADD, SUBTRACT, MULTIPLY, DIVIDE, SQRT, COPY, LINEAR, MAXIMUM, MINIMUM, WHERE, LT, LE, EQ, NE, ABS, SIGN = range(16)
+ADD, SUBTRACT, MULTIPLY, DIVIDE, SQRT, COPY, LINEAR, MAXIMUM, MINIMUM, WHERE, LT, LE, EQ, NE, ABS, SIGN = (
+    range(16)
+)
 EXP, LOG, POW, SIN, COS, TAN, TANH, SINH, COSH, ATAN, ATAN2, SOFTPLUS, REMAINDER = range(16, 29)
 _PAIRWISE = {"sum": "add", "prod": "multiply", "amax": "maximum"}
 
@@ -54,7 +56,13 @@ class _Writer:
         self.values: list[np.ndarray] = []
         self.matrices: list[np.ndarray] = []
 
-    def rows(self, size: int, op: str = "", sources: Sequence[np.ndarray | int] = (), values: np.ndarray | float = 0) -> np.ndarray:
+    def rows(
+        self,
+        size: int,
+        op: str = "",
+        sources: Sequence[np.ndarray | int] = (),
+        values: np.ndarray | float = 0,
+    ) -> np.ndarray:
         operands = np.zeros((size, 3), np.uint32)
         for column, source in enumerate(sources):
             operands[:, column] = np.ravel(source)
@@ -76,12 +84,18 @@ class _Writer:
             case "linear":
                 at = sum(map(len, self.matrices))
                 self.matrices.append(node.data.T)
-                sources = (self.rows(len(part), "copy", [part]) for part in args[0].reshape(-1, len(node.data)))
-                return np.concatenate([self.rows(node.data.shape[1], "linear", [s[0], s[-1] + 1, at]) for s in sources])
+                sources = (
+                    self.rows(len(part), "copy", [part]) for part in args[0].reshape(-1, len(node.data))
+                )
+                return np.concatenate(
+                    [self.rows(node.data.shape[1], "linear", [s[0], s[-1] + 1, at]) for s in sources]
+                )
             case "sum" | "prod" | "amax":
                 rows = args[0].reshape(-1, node.data)
                 while (half := rows.shape[1] // 2) > 0:
-                    pairs = self.rows(len(rows) * half, _PAIRWISE[node.op], [rows[:, :half], rows[:, half : 2 * half]])
+                    pairs = self.rows(
+                        len(rows) * half, _PAIRWISE[node.op], [rows[:, :half], rows[:, half : 2 * half]]
+                    )
                     rows = np.hstack([pairs.reshape(-1, half), rows[:, 2 * half :]])
                 return rows.ravel()
         return self.rows(node.size, node.op, args)
@@ -99,7 +113,9 @@ def record(inputs: Sequence[Node], results: Sequence[Node]) -> Tape:
         np.array(writer.runs, np.int64).reshape(-1, 3),
         np.concatenate(writer.operands),
         np.concatenate(writer.values).astype(np.float64),
-        np.concatenate([np.empty((0, widest)), *(np.pad(m, [(0, 0), (0, widest - m.shape[1])]) for m in writer.matrices)]),
+        np.concatenate(
+            [np.empty((0, widest)), *(np.pad(m, [(0, 0), (0, widest - m.shape[1])]) for m in writer.matrices)]
+        ),
         np.concatenate([rows[result] for result in results]).astype(np.uint32),
     )
 
@@ -139,7 +155,11 @@ def play(runs: np.ndarray, operands: np.ndarray, matrices: np.ndarray, rows: np.
     for run in range(len(runs)):
         op, first, stop = runs[run, 0], runs[run, 1], runs[run, 2]
         if op == LINEAR:
-            begin, end, at = np.int64(operands[first, 0]), np.int64(operands[first, 1]), np.int64(operands[first, 2])
+            begin, end, at = (
+                np.int64(operands[first, 0]),
+                np.int64(operands[first, 1]),
+                np.int64(operands[first, 2]),
+            )
             for row in range(first, stop):
                 store(rows, row, 0, 0.0)
             add_product(matrices[at : at + stop - first], rows[begin:end], rows[first:stop])

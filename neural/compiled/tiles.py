@@ -33,11 +33,18 @@ def tile(rows: int, vectors: int) -> Any:
         lines = [builder.select(builder.icmp_signed("<", line, last), line, last) for line in wanted]
         columns = [builder.add(column, index(n * WIDTH)) for n in range(vectors)]
         homes = [[builder.bitcast(at(c, kinds[2], i, j), vector) for j in columns] for i in lines]
-        sums = [[cgutils.alloca_once_value(builder, builder.load(p, align=4)) for p in line] for line in homes]
+        sums = [
+            [cgutils.alloca_once_value(builder, builder.load(p, align=4)) for p in line] for line in homes
+        ]
         with cgutils.for_range(builder, builder.extract_value(b.shape, 0)) as loop:
-            right = [builder.load(builder.bitcast(at(b, kinds[1], loop.index, j), vector), align=4) for j in columns]
+            right = [
+                builder.load(builder.bitcast(at(b, kinds[1], loop.index, j), vector), align=4)
+                for j in columns
+            ]
             for i, line in zip(lines, sums, strict=True):
-                left = as_lanes(context, builder, builder.load(at(a, kinds[0], i, loop.index)), lanes.dtype, lanes)
+                left = as_lanes(
+                    context, builder, builder.load(at(a, kinds[0], i, loop.index)), lanes.dtype, lanes
+                )
                 for total, factor in zip(line, right, strict=True):
                     product = builder.fmul(left, factor, flags=("contract",))
                     builder.store(builder.fadd(builder.load(total), product, flags=("contract",)), total)

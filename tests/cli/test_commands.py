@@ -49,7 +49,9 @@ def test_a_diverged_run_exits_with_1_and_says_why(run):
 
 def test_an_unreliable_estimate_exits_with_1_and_users_prints_stay_off_stdout(run, tmp_path):
     (tmp_path / "own.py").write_text("print('hello')\ndef control(x, t): return 0*x")
-    status, out, _ = run("estimate double-well-10 --control own.py:control --paths 300 --steps 100 --no-search --json")
+    status, out, _ = run(
+        "estimate double-well-10 --control own.py:control --paths 300 --steps 100 --no-search --json"
+    )
     assert (status, json.loads(out)["reliable"]) == (1, False)
 
 

@@ -43,18 +43,26 @@ def test_a_stopped_process_leaves_a_run_that_resumes(tmp_path, sent, status):
     assert "Traceback" not in process.communicate()[1]
     run = neural.load_run(tmp_path / "run")
     assert run.status == status
-    assert neural.train(PROBLEM, out=tmp_path / "run", resume=True, iterations=run.iterations + 3).status == "finished"
+    assert (
+        neural.train(PROBLEM, out=tmp_path / "run", resume=True, iterations=run.iterations + 3).status
+        == "finished"
+    )
 
 
 def test_two_ranks_train_and_estimate_as_one_process_does(tmp_path):
     first, second = (rank.communicate()[0] for rank in two_ranks(f"{TRAIN} --iterations 5", tmp_path))
     assert (json.loads(first)["ranks"], second) == (2, "")
-    shared, alone = neural.load(tmp_path / "run"), neural.train(PROBLEM, batch=33, width=8, iterations=5).control
+    shared, alone = (
+        neural.load(tmp_path / "run"),
+        neural.train(PROBLEM, batch=33, width=8, iterations=5).control,
+    )
     torch.testing.assert_close(shared.weights, alone.weights, rtol=0, atol=2e-3)
     line = "estimate double-well --control run --paths 1001 --no-search --json"
     found = json.loads([rank.communicate()[0] for rank in two_ranks(line, tmp_path)][0])
     assert found["ranks"] == 2
-    np.testing.assert_allclose(found["log_z"], neural.estimate(PROBLEM, shared, paths=1001, search=False).log_z, rtol=1e-12)
+    np.testing.assert_allclose(
+        found["log_z"], neural.estimate(PROBLEM, shared, paths=1001, search=False).log_z, rtol=1e-12
+    )
 
 
 def test_a_rank_that_dies_ends_the_job_with_a_checkpoint(tmp_path):
@@ -65,4 +73,6 @@ def test_a_rank_that_dies_ends_the_job_with_a_checkpoint(tmp_path):
     assert "Another rank has stopped" in first.communicate(timeout=120)[1]
     assert first.returncode == 1
     done = neural.load_run(tmp_path / "run").iterations
-    assert neural.train(PROBLEM, out=tmp_path / "run", resume=True, iterations=done + 3).iterations == done + 3
+    assert (
+        neural.train(PROBLEM, out=tmp_path / "run", resume=True, iterations=done + 3).iterations == done + 3
+    )

@@ -101,7 +101,10 @@ PIECES = "x x[0] t A 1 0 2.5 1e400 inf pi + - * / ** ^ @ .T ( ) [ ] , : < == and
 
 
 @settings(max_examples=1500, derandomize=True, deadline=None, database=None)
-@given(st.one_of(st.lists(st.sampled_from(PIECES.split()), max_size=9).map(" ".join), st.text(max_size=12)), st.sampled_from(["terminal_cost", "potential", "diffusion", "start"]))
+@given(
+    st.one_of(st.lists(st.sampled_from(PIECES.split()), max_size=9).map(" ".join), st.text(max_size=12)),
+    st.sampled_from(["terminal_cost", "potential", "diffusion", "start"]),
+)
 def test_any_text_gives_a_value_or_our_own_error(text, field):
     try:
         found = problem(**{field: text})

@@ -12,8 +12,8 @@ from hjb import neural, threads
 from hjb.neural.engines import engine_for
 from hjb.neural.exploration import Easer, Easing
 from hjb.neural.gpu import GraphEngine, as_formulas
-from hjb.neural.scoring import score
 from hjb.neural.placement import architecture_for
+from hjb.neural.scoring import score
 from hjb.neural.streams import Stream
 
 STEPS, COUNT, STREAM = 12, 37, Stream.of(0, "test")
@@ -28,8 +28,14 @@ PROBLEMS = {
 def setting(name, kind="default", noise_scale=False):
     problem = hjb.Problem(**COMMON | PROBLEMS[name])
     builders = {"mlp": neural.Network.paper_mlp, "densenet": neural.Network.paper_densenet}
-    network = builders[kind](problem) if kind in builders else neural.Network(architecture_for(problem, 21, noise_scale))
-    network.weights.data += 0.05 * torch.randn(len(network.weights), generator=torch.Generator().manual_seed(0))
+    network = (
+        builders[kind](problem)
+        if kind in builders
+        else neural.Network(architecture_for(problem, 21, noise_scale))
+    )
+    network.weights.data += 0.05 * torch.randn(
+        len(network.weights), generator=torch.Generator().manual_seed(0)
+    )
     network.centre += 0.3
     network.scale *= 1.4
     return problem, network
@@ -44,7 +50,9 @@ def outcome(engine, problem, loss="log-variance", **options):
 
 def assert_alike(ours, theirs):
     for a, b in zip(ours, theirs, strict=True):
-        torch.testing.assert_close(a.double().cpu(), b.double().cpu(), rtol=0, atol=3e-5 * b.abs().max().item())
+        torch.testing.assert_close(
+            a.double().cpu(), b.double().cpu(), rtol=0, atol=3e-5 * b.abs().max().item()
+        )
 
 
 def both(problem, network, **options):
@@ -62,7 +70,9 @@ def test_every_loss_has_the_same_gradient_in_both_engines(loss):
 @pytest.mark.parametrize("kind", ["default", "mlp", "densenet"])
 def test_the_pathwise_gradient_agrees_where_the_noise_depends_on_the_state(kind):
     problem, network = setting("rectangular", kind)
-    assert_alike(*(outcome(engine, problem, "relative-entropy") for engine in both(problem, network, pathwise=True)))
+    assert_alike(
+        *(outcome(engine, problem, "relative-entropy") for engine in both(problem, network, pathwise=True))
+    )
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
@@ -82,7 +92,10 @@ def test_the_comparison_sees_other_noise():
     problem, network = setting("additive")
     first, second = both(problem, network)
     with pytest.raises(AssertionError):
-        assert_alike([first.batch(problem, STREAM, COUNT).paths.states], [second.batch(problem, STREAM.skip(1), COUNT).paths.states])
+        assert_alike(
+            [first.batch(problem, STREAM, COUNT).paths.states],
+            [second.batch(problem, STREAM.skip(1), COUNT).paths.states],
+        )
 
 
 def test_the_jacobian_of_a_users_module_is_autograds():
@@ -96,7 +109,13 @@ def test_the_jacobian_of_a_users_module_is_autograds():
     assert_alike([-slopes.float() @ batch.jacobian(slopes < 2)], [batch.gradient({"log_weight": slopes})])
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))])
+@pytest.mark.parametrize(
+    "device",
+    [
+        "cpu",
+        pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")),
+    ],
+)
 def test_the_graph_engine_agrees_with_autograd_on_its_own_noise(device, monkeypatch):
     problem, network = setting("additive", noise_scale=True)
     place = torch.device(device)

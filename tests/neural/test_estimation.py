@@ -13,7 +13,9 @@ from hjb.neural.tally import Tally, pareto_shape
 
 WELL = hjb.load_problem("double-well")
 SDE, CHAIN = -8.66735777, -8.62754084
-TWO_MODES = hjb.Problem(dim=1, horizon=1, start=0, steps=30, terminal_cost="-logsumexp([-(x - 7)**2, -(x + 7)**2])")
+TWO_MODES = hjb.Problem(
+    dim=1, horizon=1, start=0, steps=30, terminal_cost="-logsumexp([-(x - 7)**2, -(x + 7)**2])"
+)
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +41,10 @@ def test_the_default_is_the_sdes_z_and_steps_gives_the_chains(control):
 
 
 def test_the_noise_scale_beats_the_exact_control(control):
-    scaled, plain = (neural.estimate(WELL, control, steps=200, paths=8000, noise_scale=on, search=False) for on in (True, False))
+    scaled, plain = (
+        neural.estimate(WELL, control, steps=200, paths=8000, noise_scale=on, search=False)
+        for on in (True, False)
+    )
     assert scaled.relative_error < 0.35 < 0.7 < plain.relative_error
 
 
@@ -64,7 +69,9 @@ def test_training_that_misses_a_mode_is_done_again(monkeypatch):
 
 def test_an_event_is_estimated_as_given_and_no_hits_is_not_zero():
     event = hjb.Problem(dim=1, horizon=1, start=0, steps=20, terminal_cost="where(x > 6, 0, inf)")
-    assert near(neural.estimate(event, lambda x, t: 6 + 0 * x, rtol=0.03, search=False), scipy.stats.norm.logsf(6))
+    assert near(
+        neural.estimate(event, lambda x, t: 6 + 0 * x, rtol=0.03, search=False), scipy.stats.norm.logsf(6)
+    )
     nothing = neural.estimate(event, neural.zero_control(event), paths=1000)
     assert not nothing.reliable and math.isnan(nothing.log_z)
     assert "None of" in str(nothing)
@@ -72,7 +79,9 @@ def test_an_event_is_estimated_as_given_and_no_hits_is_not_zero():
 
 def test_degenerate_weights_are_unreliable():
     problem = hjb.load_problem("lq-hard")
-    assert not neural.estimate(problem, neural.zero_control(problem), paths=3000, steps=20, search=False).reliable
+    assert not neural.estimate(
+        problem, neural.zero_control(problem), paths=3000, steps=20, search=False
+    ).reliable
 
 
 def test_paths_that_blow_up_are_an_error_and_not_a_number():
@@ -100,14 +109,18 @@ def test_the_tail_shape_is_recovered(shape):
 @pytest.mark.parametrize(("order", "removed"), [(1.0, True), (0.5, False)])
 def test_a_bias_that_extrapolation_cannot_remove_stays_in_the_interval(order, removed):
     tally = Tally(3)
-    tally.add(0.1 * np.array([[1], [2], [4]]) ** -order + 1e-3 * np.random.default_rng(0).normal(size=(3, 5000)))
+    tally.add(
+        0.1 * np.array([[1], [2], [4]]) ** -order + 1e-3 * np.random.default_rng(0).normal(size=(3, 5000))
+    )
     limit = limit_of(tally)
     assert abs(limit.log_z) < 2 * limit.half_width
     assert (limit.half_width < 1e-3) == removed
 
 
 def test_a_log_density_is_sampled_with_its_normaliser(tmp_path):
-    problem = hjb.Problem(dim=2, log_density=lambda x: -2 * ((x - 1) ** 2).sum(1), diffusion=[[1, 0], [0.3, 0.8]], steps=20)
+    problem = hjb.Problem(
+        dim=2, log_density=lambda x: -2 * ((x - 1) ** 2).sum(1), diffusion=[[1, 0], [0.3, 0.8]], steps=20
+    )
     control = neural.train(problem, iterations=60, batch=128).control
     found = neural.estimate(problem, control, search=False)
     assert near(found, math.log(math.pi / 2)) and not near(found, math.log(math.pi / 2) + 0.05)
@@ -122,7 +135,12 @@ def test_a_log_density_is_sampled_with_its_normaliser(tmp_path):
 
 def test_an_expectations_error_holds_the_time_step_bias():
     problem = hjb.Problem(dim=1, horizon=1, start=1, drift="-2*x", diffusion=0.1, terminal_cost=0, steps=10)
-    sde, chain = (neural.sample(problem, neural.zero_control(problem), steps=s, search=False).expectation(lambda x: x[:, 0]) for s in (None, 10))
+    sde, chain = (
+        neural.sample(problem, neural.zero_control(problem), steps=s, search=False).expectation(
+            lambda x: x[:, 0]
+        )
+        for s in (None, 10)
+    )
     assert abs(sde.value - math.exp(-2)) < 2 * sde.error
     assert abs(chain.value - 0.8**10) < 4 * chain.error < abs(chain.value - math.exp(-2))
 
@@ -131,9 +149,21 @@ def test_an_expectations_error_holds_the_time_step_bias():
 @pytest.mark.parametrize("weight", [[2.0, 0.5], [[2.0, 0.6], [0.6, 0.5]]])
 def test_temperature_and_control_weight_give_the_regulators_cost_and_action(diffusion, weight):
     # dX = a dt + √λ R^(−1/2) dW with the cost ½∫aᵀRa dt + ½|X₁|² has V = ½xᵀPx + c, where P = (I + R⁻¹)⁻¹ at t = 0.
-    level, start, inverse = 0.3, np.array([1.0, -2.0]), np.linalg.inv(weight if np.ndim(weight) == 2 else np.diag(weight))
+    level, start, inverse = (
+        0.3,
+        np.array([1.0, -2.0]),
+        np.linalg.inv(weight if np.ndim(weight) == 2 else np.diag(weight)),
+    )
     riccati = np.linalg.inv(np.eye(2) + inverse)
-    problem = hjb.Problem(dim=2, horizon=1, start=start, diffusion=diffusion, terminal_cost="0.5*sum(x**2)", temperature=level, control_weight=weight)
+    problem = hjb.Problem(
+        dim=2,
+        horizon=1,
+        start=start,
+        diffusion=diffusion,
+        terminal_cost="0.5*sum(x**2)",
+        temperature=level,
+        control_weight=weight,
+    )
     truth = reference.solve(problem)
     cost = 0.5 * start @ riccati @ start - 0.5 * level * np.linalg.slogdet(riccati)[1]
     assert problem.in_own_terms(truth.log_z, truth.error)["optimal_cost"][0] == pytest.approx(cost, rel=1e-6)

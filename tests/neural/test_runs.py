@@ -29,7 +29,10 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, options, stop):
     with pytest.raises(KeyboardInterrupt):
         neural.train(PROBLEM, out=tmp_path, callback=interrupt, **OPTIONS, **options)
     assert neural.load_run(tmp_path).status == "interrupted"
-    resumed, unbroken = neural.train(PROBLEM, out=tmp_path, resume=True), neural.train(PROBLEM, **OPTIONS, **options)
+    resumed, unbroken = (
+        neural.train(PROBLEM, out=tmp_path, resume=True),
+        neural.train(PROBLEM, **OPTIONS, **options),
+    )
     assert torch.equal(resumed.control.weights, unbroken.control.weights)
     np.testing.assert_array_equal(resumed.history["loss"], unbroken.history["loss"])
 
@@ -60,7 +63,9 @@ def test_a_truncated_run_gets_a_message(folder, pattern):
         neural.load(folder)
 
 
-@pytest.mark.parametrize(("index", "message"), [({"format": 99}, "Upgrade hjb"), ({"a": 1}, "not a run"), ([], "not a run")])
+@pytest.mark.parametrize(
+    ("index", "message"), [({"format": 99}, "Upgrade hjb"), ({"a": 1}, "not a run"), ([], "not a run")]
+)
 def test_a_newer_or_foreign_run_gets_a_message(tmp_path, index, message):
     (tmp_path / "run.json").write_text(json.dumps(index))
     with pytest.raises(hjb.InputError, match=message):
@@ -69,13 +74,20 @@ def test_a_newer_or_foreign_run_gets_a_message(tmp_path, index, message):
 
 def test_the_saved_run_of_format_1_opens_whole(tmp_path):
     problem = hjb.load_problem(FORMAT_1.with_suffix(".toml"))
-    run, expected = neural.load_run(FORMAT_1, problem=problem), json.loads(FORMAT_1.with_suffix(".json").read_text())
+    run, expected = (
+        neural.load_run(FORMAT_1, problem=problem),
+        json.loads(FORMAT_1.with_suffix(".json").read_text()),
+    )
     x = torch.tensor(expected["x"])
     np.testing.assert_allclose(run.control(x, expected["t"]).detach(), expected["u"], atol=1e-5)
-    np.testing.assert_allclose(run.control.noise_scale(x, expected["t"], 0.02).detach(), expected["s"], atol=1e-5)
+    np.testing.assert_allclose(
+        run.control.noise_scale(x, expected["t"], 0.02).detach(), expected["s"], atol=1e-5
+    )
     assert list(run.history["loss"]) == expected["loss"]
     run.save(tmp_path)
-    assert neural.train(problem, out=tmp_path, resume=True, iterations=run.iterations + 2).status == "finished"
+    assert (
+        neural.train(problem, out=tmp_path, resume=True, iterations=run.iterations + 2).status == "finished"
+    )
 
 
 def test_an_exported_control_gives_torchs_values_in_onnxruntime(tmp_path):

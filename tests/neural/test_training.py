@@ -42,14 +42,27 @@ def test_no_training_does_not():
 
 @pytest.mark.parametrize("loss", ["log-variance", "cross-entropy", "variance", "moment"])
 def test_losses_learn_under_another_sampling_control(loss):
-    run = neural.train(LINEAR, loss=loss, iterations=300 if loss == "moment" else 80, sampling_control=lambda x, t: -0.5 - 0.2 * x)
+    run = neural.train(
+        LINEAR,
+        loss=loss,
+        iterations=300 if loss == "moment" else 80,
+        sampling_control=lambda x, t: -0.5 - 0.2 * x,
+    )
     assert error(LINEAR, run.control) < 1e-2
 
 
 @pytest.mark.parametrize(("optimizer", "lr", "iterations"), [("adam", 0.05, 150), ("gauss-newton", None, 10)])
 def test_a_users_module_and_loss_are_trained_in_place(optimizer, lr, iterations):
     own = Own()
-    run = neural.train(LINEAR, control=own, loss=lambda paths: paths.log_weight.var(), optimizer=optimizer, lr=lr, iterations=iterations, batch=64)
+    run = neural.train(
+        LINEAR,
+        control=own,
+        loss=lambda paths: paths.log_weight.var(),
+        optimizer=optimizer,
+        lr=lr,
+        iterations=iterations,
+        batch=64,
+    )
     assert run.control is own
     assert error(LINEAR, own) < 1e-2
 
@@ -79,7 +92,9 @@ def test_without_a_limit_training_stops_when_it_has_converged():
 def test_start_spread_gives_a_control_that_holds_away_from_the_start():
     problem = hjb.Problem(dim=1, horizon=0.3, start=0, diffusion=0.5, terminal_cost="cos(2*x)", steps=20)
     far = problem.replace(start=2.2)
-    wide, narrow = (neural.train(problem, iterations=120, batch=256, start_spread=s).control for s in (2.0, None))
+    wide, narrow = (
+        neural.train(problem, iterations=120, batch=256, start_spread=s).control for s in (2.0, None)
+    )
     assert error(far, wide) < 0.005 < 0.02 < error(far, narrow)
 
 
@@ -98,7 +113,9 @@ def test_a_step_too_large_for_the_drift_is_named_and_leaves_a_finite_control():
 
 
 def test_a_wild_rate_is_rejected_and_never_leaves_nan():
-    run = neural.train(hjb.load_problem("double-well", steps=100), optimizer="adam", lr=30.0, iterations=30, batch=32)
+    run = neural.train(
+        hjb.load_problem("double-well", steps=100), optimizer="adam", lr=30.0, iterations=30, batch=32
+    )
     assert run.history["rejected"].any()
     assert run.control.weights.isfinite().all()
 
