@@ -92,6 +92,8 @@ def _draw(axes: Axes, panel: Panel) -> None:
         low, high = getattr(axes.dataLim, bounds)
         if name not in panel.log or not 0 < high < math.inf:
             axis.set_major_locator(MaxNLocator(5))
+            if 0 < high - low < 1e-10 * abs(high):  # a constant, but for rounding
+                axes.set(**{f"{name}lim": (high - 0.1 * abs(high), high + 0.1 * abs(high))})
             continue
         axes.set(**{f"{name}scale": "log"})
         narrow = high < 200 * low

@@ -27,7 +27,9 @@ SAMPLED_UNDER = {
         "problem-3", "Y = V and Z = −u* solve the backward SDE (7b) along paths without control.", _MEASURE
     ): 0.0,
     Claim(
-        "problem-3-generalised", "They solve its general form (17b) along paths of v = u*/2.", _MEASURE
+        "problem-3-generalised",
+        "Y = V and u* solve the general form (17b) along paths of v = u*/2.",
+        _MEASURE,
     ): 0.5,
 }
 """Each claim, and its sampling control v as a multiple of u*."""

@@ -30,7 +30,7 @@ _FALL = (
 )
 _UPPER = "the squared gradient's upper decile"
 LAW = Claim(
-    "problem-4", "The paths of u* have the law Q: KL(P^u* | Q) vanishes with Δt.", _LEFT.format("the KL")
+    "problem-4", "The paths of u* have the law Q: their KL from it vanishes with Δt.", _LEFT.format("the KL")
 )
 WEIGHTS = Claim(
     "problem-5",
@@ -40,12 +40,16 @@ WEIGHTS = Claim(
 LOG_VARIANCE = Claim(
     "proposition-7", "At u* the gradient of log-variance loses its noise: (25).", _LEFT.format("its variance")
 )
-VARIANCE = Claim("proposition-7-variance", "So does that of the variance loss.", _LEFT.format(_UPPER))
+VARIANCE = Claim(
+    "proposition-7-variance", "At u* the gradient of the variance loss loses its noise.", _LEFT.format(_UPPER)
+)
 MOMENT = Claim(
-    "proposition-7-moment", "So does that of the moment loss at y₀ = −log Z.", _LEFT.format("its variance")
+    "proposition-7-moment",
+    "At u* and y₀ = −log Z, the moment loss's gradient loses its noise.",
+    _LEFT.format("its variance"),
 )
 MOMENT_OFF = Claim(
-    "proposition-7-moment-off", "At any other y₀ the moment loss's gradient stays noisy.", _FALL
+    "proposition-7-moment-off", "At u* and a wrong y₀, the moment loss's gradient stays noisy.", _FALL
 )
 CROSS_ENTROPY = Claim(
     "proposition-7-cross-entropy", "The gradient of cross-entropy stays noisy at u*.", _FALL
