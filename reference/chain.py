@@ -64,7 +64,7 @@ class Quadrature(Scheme):
                     n and self.survey.dynamics.rough
                 ):  # ψₙ has the same faults, and is integrated by the next step
                     level = cost.min()
-                    both = self.sampled(partial(survival, t=t, level=level), grid)
+                    both = self.sampled(partial(survival, t=t, level=level), grid, positive=True)
                     drift, cost = (
                         both[:, :-1],
                         np.where(both[:, -1] > 0, level - np.log(both[:, -1]) / dt, cost),

@@ -43,6 +43,9 @@ def estimate(
         limits = weights @ (np.array(answers) - answers[-1])
         changes = np.abs(np.diff(limits))
         error = max(tail(changes), 2 * changes[-3:].max(), changes[0] / 2) if erratic else tail(changes[-3:])
+        if series:  # changes also shrink where the error turns round, but then the next order disagrees
+            further = _weights(sizes, window + 1)[-1] @ (np.array(answers) - answers[-1])
+            error = max(error, 1.5 * abs(further - limits[-1]))
         found.append(Estimate(answers[-1] + limits[-1], error, weights[-1], weights[-2]))
     return min(found, key=lambda each: each.error)
 

@@ -84,10 +84,11 @@ def dynamics_texture(block: Block, box: Box) -> Texture:
     return Texture(any(each.rough for each in found), np.min([each.spacing for each in found], axis=0))
 
 
-def smoothed(field: Field, grid: Grid, budget: int) -> np.ndarray:
+def smoothed(field: Field, grid: Grid, budget: int, *, positive: bool) -> np.ndarray:
     """`field` at the nodes (n, c). Beside a fault it is averaged over a hat, from about `budget` samples.
 
     A point value errs by a share of the spacing that depends on where the fault falls. The average does not.
+    If `positive`, the last column is kept from falling below 0.
     """
     values = np.array(field(grid.nodes))
     near = np.zeros(grid.shape, bool)
@@ -98,13 +99,24 @@ def smoothed(field: Field, grid: Grid, budget: int) -> np.ndarray:
             bend = np.maximum(np.abs(second[2:]), np.abs(second[:-2]))
             rough = np.abs(np.diff(second, 2, axis=0)) > 0.3 * bend + 1e-9 * np.abs(lines[2:-2])
             np.moveaxis(near, axis, 0)[2:-2] |= rough
-    if len(rows := np.flatnonzero(near)):
-        offsets = _hat(int(np.clip(2 ** int(np.log2(1 + budget / len(rows))), 16, 2**15)), len(grid.shape))
-        for part in np.array_split(rows, 1 + len(rows) * len(offsets) // 200_000):
-            points = (grid.nodes[part, None] + offsets * grid.spacing).reshape(-1, len(grid.shape))
-            means = field(points).reshape(len(part), len(offsets), -1).mean(1)
-            values[part] = np.where(np.isfinite(means), means, values[part])
+    if not near.any():
+        return values
+    faults, dim = np.flatnonzero(near), near.ndim
+    beside = np.array([np.ravel_multi_index(_shifted(near, step), near.shape, "clip") for step in np.r_[-np.eye(dim), np.eye(dim)]])
+    rows, means = np.union1d(faults, beside), values.copy()
+    offsets = _hat(int(np.clip(2 ** int(np.log2(1 + budget / len(rows))), 16, 2**15)), dim)
+    for part in np.array_split(rows, 1 + len(rows) * len(offsets) // 200_000):
+        points = (grid.nodes[part, None] + offsets * grid.spacing).reshape(-1, dim)
+        means[part] = field(points).reshape(len(part), len(offsets), -1).mean(1)
+    # The hat blurs by a twelfth of the second difference. Undoing that overshoots at a jump.
+    sharp = means[faults] - (means[beside] - means[faults]).sum(0) / 12
+    found = means[faults] if positive and (sharp[:, -1] < 0).any() else sharp
+    values[faults] = np.where(np.isfinite(found), found, values[faults])
     return values
+
+
+def _shifted(mask: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, ...]:
+    return tuple((np.argwhere(mask) + step.astype(int)).T)
 
 
 @cache

@@ -75,9 +75,9 @@ class Scheme(ABC):
         """ψ at the horizon, divided by e^{−shift}, and that shift."""
         return final_density(self.block, grid, self.accuracy, self.survey.ceiling, sharp=sharp)
 
-    def sampled(self, field: Field, grid: Grid) -> np.ndarray:
+    def sampled(self, field: Field, grid: Grid, *, positive: bool = False) -> np.ndarray:
         """`field` at the nodes (n, c), smoothed at its faults."""
-        return smoothed(field, grid, (300 if self.block.timed else 400_000) * self.block.dim**2)
+        return smoothed(field, grid, (300 if self.block.timed else 400_000) * self.block.dim**2, positive=positive)
 
     def dynamics(self, grid: Grid, t: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Drift (n, k), covariance (n or 1, k, k) and running cost (n,) in the chart, at the nodes."""

@@ -113,3 +113,9 @@ def test_the_bound_survives_a_scheme_that_converges_more_slowly_than_it_declares
 def test_one_lucky_agreement_is_not_taken_for_convergence():
     assert estimate([1, 1.5, 2, 3], [1.0, 0.5, 0.3, 0.3], None, erratic=False).error > 0.1
     assert estimate([1, 1.5, 2, 3], [1.0, 0.3001, 0.3, 0.3], None, erratic=False).error < 1e-3
+
+
+def test_an_error_that_is_turning_round_is_not_taken_for_convergence():
+    refinements = [1, 1.5, 2, 3, 4]
+    found = estimate(refinements, [1 / r - 1.7 / r**2 + np.exp(-3 * r) for r in refinements], 1, erratic=False)
+    assert abs(found.log_z) <= found.error
