@@ -3,6 +3,7 @@
 import copy
 import os
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -58,7 +59,8 @@ def as_candidate(given: Any, problem: Problem) -> Candidate:
     """From a run, its folder, `file.py:name`, a callable, a reference or its control, or "zero"."""
     control, name = _unwrapped(given, problem)
     if isinstance(control, torch.nn.Module):
-        control = copy.deepcopy(control).cpu().eval()  # the user's module keeps its device and its mode
+        with suppress(TypeError, RuntimeError):  # some modules cannot be copied, and are called as they are
+            control = copy.deepcopy(control).cpu().eval()  # the user's own keeps its device and its mode
     steps = neural.steps_for(problem, control)
     try:
         with warnings.catch_warnings(

@@ -26,7 +26,7 @@ from hjb.validation.files import write_together
 from hjb.validation.threads import few_threads
 
 _TRIAL_ITERATIONS = 4
-_USUAL_LENGTH = 1000  # of a default run, which stops by itself
+_USUAL_LENGTH = 500  # of a default run, which stops by itself
 
 
 @cache
@@ -70,6 +70,20 @@ class Job:
         problem, value = field.solution.problem, -field.solution.log_z
         return training_options(self.setting, self.label, problem, value, self.seed)
 
+    def earlier(self) -> Curve | None:
+        """What a command that was broken off has left of this run."""
+        if self.place is None or not (self.place / "curve.csv").exists():
+            return None
+        (curve,) = from_csv(self.place / "curve.csv")
+        lost = curve.status == "running" and self.label in SLOW_Y0  # a checkpoint does not hold their y₀
+        return None if lost else curve
+
+    def share_left(self) -> float:
+        if (curve := self.earlier()) is None:
+            return 1.0
+        done = curve.points[-1].iteration / (self.iterations or _USUAL_LENGTH)
+        return max(0.0, 1 - done) if curve.status == "running" else 0.0
+
     def seconds(self) -> float:
         """An estimate for one core, from a few iterations and one score."""
         with threads.limit(1), few_threads():
@@ -81,15 +95,11 @@ class Job:
         return pace * (self.iterations or _USUAL_LENGTH) + self.scores * (time.perf_counter() - began)
 
     def run(self, show: Callable[[str], None] | None = None) -> Curve:
-        curve = Curve(self.setting.title, self.label, self.seed)
+        curve = self.earlier() or Curve(self.setting.title, self.label, self.seed)
+        if curve.status != "running":
+            return curve
         options = self.options() | {"iterations": self.iterations}
         if (place := self.place) is not None:
-            if (place / "curve.csv").exists():
-                (earlier,) = from_csv(place / "curve.csv")
-                if earlier.status != "running":
-                    return earlier
-                if self.label not in SLOW_Y0:  # a checkpoint does not hold their y₀
-                    curve = earlier
             options |= {"out": place, "resume": bool(curve.points), "overwrite": not curve.points}
         saved = len(curve.points)
 
@@ -111,7 +121,7 @@ def estimate(jobs: Sequence[Job]) -> list[float]:
     """Each job's core-seconds. Seeds share one trial."""
     trials = {job.key: job for job in jobs}
     seconds = {key: job.seconds() for key, job in trials.items()}
-    return [seconds[job.key] for job in jobs]
+    return [seconds[job.key] * job.share_left() for job in jobs]
 
 
 def run_all(
