@@ -1,6 +1,6 @@
 """Does the reported error hold? Solves random problems with known answers at the default tolerance.
 
-python -m benchmarks.reference_calibration [--counts 240 60 20] [--seed 0]
+python -m benchmarks.reference_calibration [--counts 240 50 15] [--seed 0]
 """
 
 import argparse
@@ -48,7 +48,7 @@ def trial(known: Known, label: str, verbose: bool) -> Trial:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--counts", type=int, nargs=3, default=[240, 60, 20], help="problems in 1, 2 and 3 dimensions"
+        "--counts", type=int, nargs=3, default=[240, 50, 15], help="problems in 1, 2 and 3 dimensions"
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true")

@@ -122,7 +122,9 @@ class Extrapolated(Scheme):
 
     def _chain(self, refinement: float) -> Quadrature:
         assert self.kind is not None
-        first = 8 * max(4, math.ceil(self.block.horizon * self.survey.stiffness / 8))
+        # Steps as long as a relaxation time are not yet in the series. On a line, shorter ones cost little.
+        relaxations = self.block.horizon * self.survey.stiffness
+        first = 8 * max(4, math.ceil(max(relaxations, min(3 * relaxations, 400) * (self.block.dim == 1)) / 8))
         return self.kind(self.block, self.survey, round(first * refinement), self.accuracy)
 
     @property

@@ -44,8 +44,10 @@ def estimate(
         changes = np.abs(np.diff(limits))
         error = max(tail(changes), 2 * changes[-3:].max(), changes[0] / 2) if erratic else tail(changes[-3:])
         if series:  # changes also shrink where the error turns round, but then the next order disagrees
-            further = _weights(sizes, window + 1)[-1] @ (np.array(answers) - answers[-1])
-            error = max(error, 1.5 * abs(further - limits[-1]))
+            further = [_weights(sizes, each)[-1] for each in {window + 1, max(window + 1, 3)}]
+            gap = np.abs(np.array(further) @ (np.array(answers) - answers[-1]) - limits[-1]).max()
+            # Rungs are closer together in a series of first order, so its changes understate more.
+            error = max(error, 1.5 * gap) * (1.4 if series < 2 else 1)
         found.append(Estimate(answers[-1] + limits[-1], error, weights[-1], weights[-2]))
     return min(found, key=lambda each: each.error)
 

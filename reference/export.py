@@ -89,7 +89,7 @@ def _draw_lines(figure: Any, solution: "Solution", arrays: dict[str, Any]) -> No
     for axes, name in ((left, "V"), (right, "u*" if solution.problem.noise_dim == 1 else "u*[0]")):
         axes.axvline(solution.problem.start[0], color="0.6", linestyle=":", label="start")
         axes.set(xlabel="x" if whole else "x[0], the others at the start", ylabel=name)
-    left.legend(frameon=False)
+    figure.legend(*left.get_legend_handles_labels(), loc="outside right center", frameon=False)
 
 
 def _draw_planes(figure: Any, solution: "Solution", arrays: dict[str, Any]) -> None:

@@ -102,7 +102,12 @@ def smoothed(field: Field, grid: Grid, budget: int, *, positive: bool) -> np.nda
     if not near.any():
         return values
     faults, dim = np.flatnonzero(near), near.ndim
-    beside = np.array([np.ravel_multi_index(_shifted(near, step), near.shape, "clip") for step in np.r_[-np.eye(dim), np.eye(dim)]])
+    beside = np.array(
+        [
+            np.ravel_multi_index(_shifted(near, step), near.shape, "clip")
+            for step in np.r_[-np.eye(dim), np.eye(dim)]
+        ]
+    )
     rows, means = np.union1d(faults, beside), values.copy()
     offsets = _hat(int(np.clip(2 ** int(np.log2(1 + budget / len(rows))), 16, 2**15)), dim)
     for part in np.array_split(rows, 1 + len(rows) * len(offsets) // 200_000):

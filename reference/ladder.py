@@ -23,7 +23,7 @@ WORK = 50.0
 """Nominal seconds that one block may take."""
 PATIENCE = 2.0
 """Where coefficients are slow to evaluate, the clock may run this many times `WORK` before the race ends."""
-MOST_NODES = 4_000_000
+MOST_NODES = 2_200_000
 """With its working arrays and tables, a grid of this size stays under 2 GB."""
 MOST_GROWTHS = 8
 SETUP = 1e-3

@@ -77,7 +77,9 @@ class Scheme(ABC):
 
     def sampled(self, field: Field, grid: Grid, *, positive: bool = False) -> np.ndarray:
         """`field` at the nodes (n, c), smoothed at its faults."""
-        return smoothed(field, grid, (300 if self.block.timed else 400_000) * self.block.dim**2, positive=positive)
+        return smoothed(
+            field, grid, (300 if self.block.timed else 400_000) * self.block.dim**2, positive=positive
+        )
 
     def dynamics(self, grid: Grid, t: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Drift (n, k), covariance (n or 1, k, k) and running cost (n,) in the chart, at the nodes."""

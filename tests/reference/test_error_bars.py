@@ -116,6 +116,6 @@ def test_one_lucky_agreement_is_not_taken_for_convergence():
 
 
 def test_an_error_that_is_turning_round_is_not_taken_for_convergence():
-    refinements = [1, 1.5, 2, 3, 4]
-    found = estimate(refinements, [1 / r - 1.7 / r**2 + np.exp(-3 * r) for r in refinements], 1, erratic=False)
+    errors = [-1.3e-3, 4.7e-4, 7.957e-4, 7.959e-4]  # of chains in a periodic potential, just at their largest
+    found = estimate([1, 1.5, 2, 3], errors, 1, erratic=False)
     assert abs(found.log_z) <= found.error
