@@ -22,7 +22,8 @@ def main() -> None:
         run = neural.train(problem, iterations=200, device="cuda", **options)
         pace = np.median(np.diff(run.history["seconds"]))
         print(
-            f"{name}: {1e3 * pace:.1f} ms an iteration, {unit / pace:.1f} times as fast; log-variance {run.history[-1].spread:.3g}"
+            f"{name}: {1e3 * pace:.1f} ms an iteration, {unit / pace:.1f} times as fast; "
+            f"log-variance {run.history[-1].spread:.3g}"
         )
     began = time.perf_counter()
     found = neural.estimate(problem, run.control, steps=200, paths=10**7, search=False, device="cuda")

@@ -4,6 +4,7 @@ import difflib
 import math
 from collections.abc import Iterable
 from numbers import Real
+from typing import Any
 
 
 class Error(Exception):
@@ -26,9 +27,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices)}." if choices else "There are none."
 
 
-def whole_number(field: str, value: object, least: int, most: int) -> int:
+def whole_number(field: str, value: Any, least: int, most: int) -> int:
     """`value` as an int between `least` and `most`, or an error that names `field`."""
-    if isinstance(value, bool) or not isinstance(value, Real) or value % 1 or value < least or most < value:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not is_number or not least <= value <= most or value % 1:
         raise InputError(f"{field} must be a whole number from {least} to {most:,}, but is {value!r}.")
     return math.floor(value)
 

@@ -37,7 +37,7 @@ def load_definition(source: str, /, **changes: Any) -> Definition:
     """The keywords of the problem that `source` names, with `changes` made."""
     if source in CATALOGUE:
         size = [whole_number("dim", changes["dim"], 1, MAX_DIM)] if "dim" in changes else []
-        definition = {"name": source} | CATALOGUE[source](*size)
+        definition: Definition = {"name": source} | CATALOGUE[source](*size)
     elif names_python_object(source):
         problem = load_object(source)
         if not isinstance(problem, Problem):

@@ -55,7 +55,9 @@ class Units:
             return Diffusion(given.entries.then(lambda values: values * graph.constant(self.factor)))
         matrix = graph.constant(self.matrix)
         if given.is_diagonal:
-            return Diffusion(given.entries.then(lambda values: graph.rearrange(values, np.vstack) * matrix))
+            return Diffusion(
+                given.entries.then(lambda values: graph.rearrange(values, lambda p: p[:, None]) * matrix)
+            )
         return Diffusion(given.entries.then(lambda values: graph.matmul(values, matrix)))
 
 

@@ -126,7 +126,8 @@ class _Tracer(TorchDispatchMode):
         values = graph.constant(tensor.detach().double().numpy().copy())
         if not self._is_traced(tensor):
             return values
-        entries, parts = self._entries(tensor), []
+        entries = self._entries(tensor)
+        parts: list[Node] = []
         owners = np.searchsorted(self.firsts, entries, side="right") - 1
         positions = np.zeros(entries.shape, int)
         for owner in np.unique(owners):

@@ -26,7 +26,8 @@ class Architecture:
     """Two hidden layers on the scaled state z and on features of time.
 
     - `default`: tanh. The output is u = shift + gain·z, coordinate by coordinate, so that a linear control is
-      exact far from the data. One more gain is common to all coordinates. The size of z is one more input, and the first layer reaches the shift directly.
+      exact far from the data. One more gain is common to all coordinates. The size of z is one more input, and
+      the first layer reaches the shift directly.
     - `mlp` and `densenet`: the two networks of Nüsken and Richter, on x and t alone.
     """
 

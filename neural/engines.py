@@ -74,13 +74,13 @@ def engine_for(
     return ranks.SharedEngine(engine) if ranks.count() > 1 else engine
 
 
-def placed(control: Control, device: torch.device) -> Control:
+def placed(control: Any, device: torch.device) -> Any:
     """`control`, or a copy on `device` if it is a module that lives elsewhere."""
     elsewhere = isinstance(control, torch.nn.Module) and _home(control) not in (
         None,
         torch.empty(0, device=device).device,
     )
-    return copy.deepcopy(control).to(device) if elsewhere else control  # type: ignore[attr-defined]
+    return copy.deepcopy(control).to(device) if elsewhere else control
 
 
 def _home(control: object) -> torch.device | None:

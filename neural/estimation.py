@@ -22,7 +22,7 @@ from hjb.neural.scouting import idle_network, why_paths_fail
 from hjb.neural.stiffness import steps_for
 from hjb.neural.streams import Stream
 from hjb.neural.tally import Tally
-from hjb.neural.training import train
+from hjb.neural.training import Progress, train
 from hjb.problem import MAX_STEPS, Problem
 
 MAX_PATHS = 10**12
@@ -32,6 +32,7 @@ _PILOT = 4096
 _GIVE_UP_AT = 1 << 17
 _MOST_REFINEMENTS = 4
 _MOST_RETRAININGS = 3
+_GOOD_ENOUGH = 0.01  # at this variance of the log-weights, the pilot alone gives a few parts in a thousand
 
 
 def estimate(
@@ -112,11 +113,17 @@ class Job:
 
     def vetted(self, control: Control | None, least_share: float) -> tuple[Control, str]:
         """The control, trained if there is none, and what the search for missed modes has against it."""
-        options: dict[str, Any] = {
-            "device": self.device,
-            "callback": lambda progress: self.show(str(progress)),
-        }
-        retrainings, found = (_MOST_RETRAININGS if control is None else 0), []
+        calm = 0
+
+        def watch(progress: Progress) -> bool:
+            nonlocal calm
+            self.show(str(progress))
+            calm = calm + 1 if progress.level == 1 and progress.spread < _GOOD_ENOUGH else 0
+            return calm > 20
+
+        options: dict[str, Any] = {"device": self.device, "callback": watch}
+        retrainings = _MOST_RETRAININGS if control is None else 0
+        found: list[Control] = []
         if control is None:
             run = train(self.problem, steps=self.steps, seed=self.seed, **options)
             if run.status == "diverged":
@@ -218,7 +225,8 @@ class _Sampling:
             self.spent += clock() - began
             limit, left = limit_of(tally), self.spent * (wanted / tally.count - 1)
             job.show(
-                f"sampling: {tally.count:,} paths, log Z {limit.log_z:.4f} ± {limit.half_width:.2g}, at least {left:.0f} s left"
+                f"sampling: {tally.count:,} paths, log Z {limit.log_z:.4f} ± {limit.half_width:.2g}, "
+                f"at least {left:.0f} s left"
             )
         if not self.refinements:
             self.first_error = tally.relative_error(np.eye(self.levels)[0])

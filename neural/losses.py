@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hjb.errors import InputError, suggest
 from hjb.neural.adjoints import lean_adjoint_target, matching_targets
-from hjb.neural.paths import Paths
+from hjb.neural.paths import Paths, log_mean_exp
 
 TRUST_REGION = 0.5
 
@@ -27,6 +27,11 @@ def cross_entropy(paths: Paths) -> Tensor:
 def variance(paths: Paths) -> Tensor:
     """Var_v[dQ/dPᵘ], equation (15), with the batch's own estimate of Z."""
     return (paths.log_weight - paths.log_z).exp().var()
+
+
+def _relative_variance(paths: Paths) -> Tensor:
+    """Under a fixed v, the variance also falls to 0 as u flees from v's paths. This has the one zero at u*."""
+    return (paths.log_weight - log_mean_exp(paths.log_weight)).exp().var()
 
 
 def log_variance(paths: Paths) -> Tensor:
@@ -95,6 +100,7 @@ class Loss:
         adam_only: Why Gauss–Newton cannot minimise it, where it cannot.
         smooth: It needs the derivatives of b, f and g, so g must be finite.
         additive_noise: It is only right where σ does not depend on x.
+        off_policy: What training minimises in its place under a `sampling_control`.
     """
 
     function: Callable[[Paths], Tensor]
@@ -103,6 +109,7 @@ class Loss:
     adam_only: str = ""
     smooth: bool = False
     additive_noise: bool = False
+    off_policy: Callable[[Paths], Tensor] | None = None
 
     def __call__(self, paths: Paths) -> Tensor:
         return self.function(paths)
@@ -116,10 +123,10 @@ LOSSES = {
         relative_entropy, pathwise=True, on_policy=True, adam_only=_THROUGH, smooth=True
     ),
     "cross-entropy": Loss(cross_entropy),
-    "variance": Loss(variance),
+    "variance": Loss(variance, off_policy=_relative_variance),
     "log-variance": Loss(log_variance),
     "moment": Loss(moment, adam_only="centring the log-weights erases y₀, which leaves log-variance"),
-    "trust-region": Loss(trust_region),
+    "trust-region": Loss(trust_region, on_policy=True),
     "sticking-the-landing": Loss(
         sticking_the_landing, pathwise=True, on_policy=True, adam_only=_THROUGH, smooth=True
     ),

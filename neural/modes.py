@@ -78,7 +78,7 @@ class Search:
         return None
 
     def _scouts(self) -> Iterator[Network | None]:
-        """One to explore from u = 0, one opposite to the control, and the rest in random directions, in opposite pairs."""
+        """One to explore from u = 0, one opposite to the control, and the rest in random opposite pairs."""
         problem, stream = self.problem, Stream.of(self.seed, "scouts")
         own = (
             engine_for(self.control, problem, self.steps, device=self.device).batch(problem, stream, 32).paths

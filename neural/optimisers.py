@@ -25,6 +25,7 @@ class Descent:
         used: (K,) The paths that did not blow up.
         starts: How many starts share the batch, each with a run of paths.
         rate: The learning rate, after its decay.
+        reach: The largest distance of a log-weight from their mean.
     """
 
     engine: Engine
@@ -33,6 +34,8 @@ class Descent:
     used: Tensor
     starts: int
     rate: float
+    off_policy: bool
+    reach: float
 
 
 def adam(descent: Descent, memory: Memory) -> tuple[Tensor, Memory]:
@@ -59,13 +62,20 @@ def gauss_newton(descent: Descent, memory: Memory) -> tuple[Tensor, Memory]:
             "optimizer: gauss-newton needs a loss that is a function of log_weight alone. Use adam."
         )
 
+    # On the control's own paths J has mean zero, and centring only removes noise. On other paths it would move the
+    # minimum of a loss that a constant in the log-weights changes.
+    slopes = descent.slopes["log_weight"]
+    centring = not descent.off_policy or slopes.sum().abs() <= 1e-6 * slopes.abs().sum()
+
     def centred(values: Tensor) -> Tensor:
         groups = values.unflatten(0, (descent.starts, -1))
-        return (groups - groups.mean(1, keepdim=True)).flatten(0, 1)
+        return (groups - groups.mean(1, keepdim=True)).flatten(0, 1) if centring else values
 
     jacobian = descent.batch.jacobian(descent.used)
     last, travel = (memory.get(name, jacobian.new_zeros(jacobian.shape[1])) for name in ("step", "travel"))
-    residual = centred(descent.slopes["log_weight"] * (len(descent.used) / 2))
+    residual = centred(slopes * (len(descent.used) / 2))
+    # No step should try to move a log-weight further than they are spread, as one heavy weight would ask.
+    residual = residual * (1.1 * descent.reach / (residual.abs().max() + 1e-300)).clamp(max=1)
     unexplained = residual - centred((jacobian @ (_MOMENTUM * last)).double())
     root = (1 + _RELEVANCE * travel.abs() / (travel.abs().mean() + 1e-30)).sqrt()
     gram = centred(centred(descent.engine.gram(jacobian.mul_(root)).double()).T)

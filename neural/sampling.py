@@ -90,14 +90,9 @@ class Samples:
             arrays["draws"] = self.resample(seed=seed)
         if self.states is not None:
             arrays |= {"states": self.states, "times": self.times}
+        arrays = {name: part.numpy() if isinstance(part, Tensor) else part for name, part in arrays.items()}
         with open(path, "wb") as file:
-            np.savez(
-                file,
-                **{
-                    name: np.asarray(values.numpy() if isinstance(values, Tensor) else values)
-                    for name, values in arrays.items()
-                },
-            )
+            np.savez(file, **arrays)
 
     def summary(self) -> dict[str, Any]:
         names = "steps", "log_z", "standard_error", "effective_size", "reliable", "reason"

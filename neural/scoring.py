@@ -22,6 +22,7 @@ class Score:
         used: (K,) The paths whose weight is a number, be it zero.
         lost: The share of the others.
         hits: The share of paths whose weight is above zero.
+        reach: The largest distance of a log-weight from the mean of its start.
     """
 
     loss: float
@@ -32,7 +33,8 @@ class Score:
     hits: float
     used: Tensor
     slopes: dict[str, Tensor]
-    y0_slope: float
+    y0_slope: float = 0.0
+    reach: float = 0.0
 
 
 def score(batch: Batch, loss: Loss, y0: float | None, starts: int) -> Score:
@@ -43,15 +45,16 @@ def score(batch: Batch, loss: Loss, y0: float | None, starts: int) -> Score:
     hit = used & (raw > -torch.inf)
     lost, hits = 1 - used.double().mean().item(), hit.double().mean().item()
     if not hits:
-        return Score(torch.nan, -torch.inf, torch.inf, torch.nan, lost, hits, used, {}, 0.0)
+        return Score(torch.nan, -torch.inf, torch.inf, torch.nan, lost, hits, used, {})
     if loss.smooth and (paths.work[used] == torch.inf).any():
         raise InputError(
             "loss: this loss needs finite, differentiable costs, but they are infinite on some paths. Use log-variance."
         )
     with torch.enable_grad():
         softened = _softened(paths, hit, starts)
-        spread = softened.log_weight.detach().view(starts, -1).var(1).mean().item()
-        mean = softened.log_weight.detach().mean().item()
+        values = softened.log_weight.detach().view(starts, -1)
+        reach = (values - values.mean(1, keepdim=True)).abs().max().item()
+        mean, spread = values.mean().item(), values.var(1).mean().item()
         offset = raw.new_tensor(-mean if y0 is None else y0, requires_grad=True)
         softened = replace(softened, y0=offset)
         size = len(paths) // starts
@@ -67,13 +70,13 @@ def score(batch: Batch, loss: Loss, y0: float | None, starts: int) -> Score:
                 if keep.sum() > 1
             ]
         if not groups:
-            return Score(torch.nan, -torch.inf, torch.inf, torch.nan, 1.0, hits, used, {}, 0.0)
+            return Score(torch.nan, -torch.inf, torch.inf, torch.nan, 1.0, hits, used, {})
         value = torch.stack([_evaluate(loss, group) for group in groups]).mean()
         value.backward()
     weights = torch.where(hit, paths.sampling_log_weight, -torch.inf).view(starts, -1)
     log_z = log_mean_exp(weights.T).mean().item()
     y0_slope = 0.0 if offset.grad is None else offset.grad.item()
-    return Score(value.item(), log_z, -mean, spread, lost, hits, used, batch.slopes(), y0_slope)
+    return Score(value.item(), log_z, -mean, spread, lost, hits, used, batch.slopes(), y0_slope, reach)
 
 
 def _softened(paths: Paths, hit: Tensor, starts: int) -> Paths:

@@ -1,6 +1,6 @@
 """A look at uncontrolled paths before training: how far to ease the problem, and where its states lie."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -52,7 +52,7 @@ def survey(easer: Easer, steps: int, seed: int, *, explore: bool) -> Survey:
             usable = (f for f in (1.0, 0.9, 0.7, 0.4) if _lost(trial(Easing(1.0, f))) <= _MOST_LOST)
             easing = Easing(1.0, next(usable, 0.0))
         for paths in (_PATHS, 16 * _PATHS):
-            levels = _low_work(lambda heat, paths=paths: trial(Easing(heat, easing.flattening), paths))
+            levels = _low_work(trial(Easing(heat, easing.flattening), paths) for heat in _HEATS)
             if np.isfinite(levels).any():
                 break
         slope = _tail_slope(trial(easing, 4 * _PATHS).work)
@@ -94,11 +94,10 @@ def _is_curved(problem: Problem, states: np.ndarray) -> bool:
     return False
 
 
-def _low_work(trial: Callable[[float], Ends]) -> np.ndarray:
+def _low_work(trials: Iterable[Ends]) -> np.ndarray:
     """For each heat, the true work of the luckiest few paths, until more heat only scatters them."""
     levels: list[float] = []
-    for heat in _HEATS:
-        ends = trial(heat)
+    for heat, ends in zip(_HEATS, trials, strict=True):
         if _lost(ends) > _MOST_LOST:
             break
         work = np.sort(np.nan_to_num(ends.work, nan=np.inf, posinf=np.inf))
@@ -130,12 +129,13 @@ def why_paths_fail(problem: Problem, steps: int, final_states: np.ndarray, share
     alive = np.isfinite(final_states).all(1) & (np.abs(final_states).max(1) < 1e30)
     if alive.mean() < 0.5:
         return (
-            f"{float(f'{100 * share:.2g}'):g}% of the paths blow up or leave the region where the coefficients are defined. "
+            f"{float(f'{100 * share:.2g}'):g}% of the paths blow up, "
+            "or leave the region where the coefficients are defined. "
             f"The step {problem.horizon / steps:.3g} may be too large for the drift: raise steps above {steps}. "
             "If that does not help, the drift itself explodes, or a formula or the control gives NaN where paths go."
         )
     final = problem.terminal_cost(final_states[alive])
     if np.any(faulty := np.isnan(final) | (final == -np.inf)):
         where = np.array2string(final_states[alive][faulty][0], precision=4, threshold=6)
-        return f"terminal_cost gives {final[faulty][0]} at x = {where}, where paths go. Define it there, or make it inf."
+        return f"terminal_cost is {final[faulty][0]} at x = {where}, where paths go. Define it there, or make it inf."
     return "running_cost gives NaN or -inf where paths go. Define it there, or make it inf."

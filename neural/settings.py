@@ -62,7 +62,9 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
     if control is not None and asked["width"] is not None:
         raise InputError("width sets the built-in network, so it cannot go with control. Leave one out.")
     built_in = control is None or isinstance(control, Network)
-    optimizer = asked["optimizer"] or ("adam" if loss.adam_only or not built_in else "gauss-newton")
+    # Under a fixed v, only log-variance is sure to have residuals that vanish at u*, as Gauss–Newton wants.
+    suits_adam = loss.adam_only or not built_in or (off_policy and name != "log-variance")
+    optimizer = asked["optimizer"] or ("adam" if suits_adam else "gauss-newton")
     if optimizer not in OPTIMIZERS:
         raise InputError(
             f"optimizer: there is no optimizer {optimizer!r}. {suggest(str(optimizer), OPTIMIZERS)}"
@@ -79,16 +81,24 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
         else asked["noise_scale"]
     )
     spread = _start_spread(asked["start_spread"], problem.dim)
-    refusals = {
-        f"optimizer: gauss-newton cannot minimise {name}, because {loss.adam_only}. Use adam.": newton and loss.adam_only,
-        f"sampling_control: {name} is only right on the control's own paths. Use log-variance.": off_policy and loss.on_policy,
-        f"loss: {name} is biased where the diffusion depends on x. Use log-variance.": loss.additive_noise and problem.diffusion.uses_state,
-        "noise_scale needs the built-in network on its own paths, and a loss of the log-weights.": noise_scale and not can_scale,
-        "start_spread: moment has one y₀ for all starts, but V differs among them. Use log-variance.": spread and name == "moment",
-    }  # fmt: skip
-    for reason, applies in refusals.items():
-        if applies:
-            raise InputError(reason)
+    if newton and loss.adam_only:
+        raise InputError(
+            f"optimizer: gauss-newton cannot minimise {name}, because {loss.adam_only}. Use adam."
+        )
+    if off_policy and loss.on_policy:
+        raise InputError(
+            f"sampling_control: {name} is only right on the control's own paths. Use log-variance."
+        )
+    if loss.additive_noise and problem.diffusion.uses_state:
+        raise InputError(f"loss: {name} is biased where the diffusion depends on x. Use log-variance.")
+    if noise_scale and not can_scale:
+        raise InputError(
+            "noise_scale needs the built-in network on its own paths, and a loss of the log-weights."
+        )
+    if spread and name == "moment":
+        raise InputError(
+            "start_spread: moment has one y₀ for all starts, but V differs among them. Use log-variance."
+        )
 
     def given(field: str, least: int, most: int) -> Any:
         return None if asked[field] is None else whole_number(field, asked[field], least, most)

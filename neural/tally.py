@@ -67,7 +67,10 @@ class Tally:
     def doubt(self) -> str:
         """Why the weights do not support a standard error, if they do not."""
         if not self.has_hits:
-            return f"None of {self.count:,} paths has a weight above 0, so Z is unknown. Give a control that reaches the target."
+            return (
+                f"None of {self.count:,} paths has a weight above 0, so Z is unknown. "
+                "Give a control that reaches the target."
+            )
         if self.effective_size < FEWEST_EFFECTIVE:
             return (
                 f"The {self.count:,} paths count as only {self.effective_size:.0f} effective ones. "
@@ -80,7 +83,10 @@ class Tally:
             shape > HEAVIEST_TAIL + 1.7 / math.sqrt(self.tail_size)
             and top_share**2 * self.effective_size > 0.05
         ):
-            return f"The weights have a heavy tail (Pareto k = {shape:.2f}), so their error is unknown. Train the control for longer."
+            return (
+                f"The weights have a heavy tail (Pareto k = {shape:.2f}), so their error is unknown. "
+                "Train the control for longer."
+            )
         return ""
 
 

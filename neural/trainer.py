@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -96,7 +97,16 @@ class Trainer:
         state = replace(state, iteration=state.iteration + 1)
         if fault := self._fault(state, batch, found):
             return self._rejected(state, found, fault), found
-        descent = Descent(self.engine, batch, found.slopes, found.used, settings.starts, self.rate(state))
+        descent = Descent(
+            self.engine,
+            batch,
+            found.slopes,
+            found.used,
+            settings.starts,
+            self.rate(state),
+            settings.off_policy,
+            found.reach,
+        )
         step, memory = OPTIMIZERS[settings.optimizer](descent, state.memory)
         current = weights_of(self.control)
         weights = current | {"theta": current["theta"] + step.to(current["theta"].dtype)}
@@ -109,7 +119,13 @@ class Trainer:
         if state.rescale and state.schedule.level < _RESCALING_UNTIL:
             weights |= _followed_scaling(weights, batch.paths.states[::4, found.used])
         y0 = (found.cost if state.y0 is None else state.y0) - _Y0_RATE * found.y0_slope
-        changes = {"weights": weights, "good": current, "memory": memory, "y0": y0, "usual": found.spread}
+        changes: dict[str, Any] = {
+            "weights": weights,
+            "good": current,
+            "memory": memory,
+            "y0": y0,
+            "usual": found.spread,
+        }
         return replace(state, caution=min(1.0, 1.05 * state.caution), rejections=0, **changes), found
 
     def _starts(self, stream: Stream) -> np.ndarray | None:
@@ -127,7 +143,7 @@ class Trainer:
             failed = batch.paths.final_states[~found.used].cpu().numpy()
             return why_paths_fail(self.easer.problem, self.settings.steps, failed, found.lost)
         if not found.hits:
-            return "No path reaches the region where the costs are finite. Train for longer, so that exploration is slower."
+            return "No path ends where the costs are finite. Train for longer, so that exploration is slower."
         if not math.isfinite(found.loss):
             return f"The loss is {found.loss}. Lower lr, or choose another loss."
         # After some rejections the old weights have shown the same, and the jump is the problem's own.

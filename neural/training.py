@@ -105,6 +105,8 @@ def train(
         control = earlier.control
     chosen = as_loss(loss or (earlier.settings.loss if earlier else "log-variance"))
     settings = _settings(problem, chosen, control, sampling_control is not None, asked, earlier)
+    if settings.off_policy and chosen.off_policy:
+        chosen = replace(chosen, function=chosen.off_policy)
     where = device_for(device, control)
     out = out if ranks.leads() else None
     if out is not None and not earlier:
@@ -195,7 +197,8 @@ def _set_out(
 
 def _loop(trainer: Trainer, run: Run, callback: Callable[[Progress], Any] | None, out: Folder | None) -> Run:
     settings, history, state = run.settings, run.history, run.state
-    status, saved_at, recent = "", -math.inf, []
+    status, saved_at = "", -math.inf
+    recent: list[float] = []
 
     def snapshot(status: str) -> Run:
         set_weights(run.control, state.weights)

@@ -53,7 +53,21 @@ def _log_softmax(a: Node, axis: int, *_: Any) -> Node:
     return a - _along("logsumexp")(a, axis, True)
 
 
-_SAME = ("exp", "log", "sqrt", "abs", "sign", "sin", "cos", "tan", "tanh", "sinh", "cosh", "atan", "atan2")
+_SAME: tuple[str, ...] = (
+    "exp",
+    "log",
+    "sqrt",
+    "abs",
+    "sign",
+    "sin",
+    "cos",
+    "tan",
+    "tanh",
+    "sinh",
+    "cosh",
+    "atan",
+    "atan2",
+)
 _SAME += ("remainder", "minimum", "maximum", "where", "lt", "le", "eq", "ne")
 
 RULES: dict[str, Callable[..., Node]] = {

@@ -1,5 +1,7 @@
 """A batch of the compiled engine: its record, and its derivatives."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -108,7 +110,7 @@ class CompiledBatch(Batch):
         if len(terms) > 1 and len({scores.shape for scores, _ in terms}) == 1:  # one pass serves them all
             weights = [_by_vector(factors.float()[None, :, None]) for _, factors in terms]
             with np.errstate(all="ignore"):
-                merged = sum(scores * weight for (scores, _), weight in zip(terms, weights, strict=True))
+                merged: Any = sum(scores * weight for (scores, _), weight in zip(terms, weights, strict=True))
             terms = [(merged, torch.stack([factors for _, factors in terms]).any(0))]
         return torch.stack([self._pull(*term, separate=False).sum(0) for term in terms]).sum(0)
 

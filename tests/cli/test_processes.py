@@ -58,7 +58,8 @@ def test_two_ranks_train_and_estimate_as_one_process_does(tmp_path):
     )
     torch.testing.assert_close(shared.weights, alone.weights, rtol=0, atol=2e-3)
     line = "estimate double-well --control run --paths 1001 --no-search --json"
-    found = json.loads([rank.communicate()[0] for rank in two_ranks(line, tmp_path)][0])
+    first, _ = (rank.communicate()[0] for rank in two_ranks(line, tmp_path))
+    found = json.loads(first)
     assert found["ranks"] == 2
     np.testing.assert_allclose(
         found["log_z"], neural.estimate(PROBLEM, shared, paths=1001, search=False).log_z, rtol=1e-12

@@ -15,15 +15,27 @@ SCALARS = {
     "-x[0]^2": lambda x: -(x[0] ** 2),
     "x @ A @ x + dot(x, A.T @ x)": lambda x: 2 * x @ A @ x,
     "mean(x[1:]) * prod(x) + max(x) - min(x)": lambda x: x[1:].mean() * x.prod() + x.max() - x.min(),
-    "norm(x - roll(x, 1)) + logsumexp(30*x)": lambda x: np.linalg.norm(x - np.roll(x, 1)) + scipy.special.logsumexp(30 * x),
+    "norm(x - roll(x, 1)) + logsumexp(30*x)": lambda x: (
+        np.linalg.norm(x - np.roll(x, 1)) + scipy.special.logsumexp(30 * x)
+    ),
     "sum(diag(x) @ A)": lambda x: (np.diag(x) @ A).sum(),
-    "sum(exp(x) + log(x) + sqrt(x) + abs(1 - x) + sign(1 - x))": lambda x: (np.exp(x) + np.log(x) + x**0.5 + abs(1 - x) + np.sign(1 - x)).sum(),
-    "sum(sin(x) + cos(x) + tan(x) + tanh(x) + sinh(x) + cosh(x))": lambda x: (np.sin(x) + np.cos(x) + np.tan(x) + np.tanh(x) + np.exp(x)).sum(),
-    "arctan(x[0]) + arctan2(x[1], -x[2]) + softplus(x[0]) + mod(-x[1], 0.3)": lambda x: np.arctan(x[0]) + np.arctan2(x[1], -x[2]) + np.log1p(np.exp(x[0])) + (-x[1]) % 0.3,
-    "sum(minimum(x, 1) * maximum(x, 0.7)) + x[0]**x[1]": lambda x: (np.minimum(x, 1) * np.maximum(x, 0.7)).sum() + x[0] ** x[1],
-    "where(x[0] > 1 or not x[1] < 1 and x[2] >= 0.5, x[0], pi)": lambda x: x[0] if x[0] > 1 or (x[1] >= 1 and x[2] >= 0.5) else np.pi,
+    "sum(exp(x) + log(x) + sqrt(x) + abs(1 - x) + sign(1 - x))": lambda x: (
+        np.exp(x) + np.log(x) + x**0.5 + abs(1 - x) + np.sign(1 - x)
+    ).sum(),
+    "sum(sin(x) + cos(x) + tan(x) + tanh(x) + sinh(x) + cosh(x))": lambda x: (
+        np.sin(x) + np.cos(x) + np.tan(x) + np.tanh(x) + np.exp(x)
+    ).sum(),
+    "arctan(x[0]) + arctan2(x[1], -x[2]) + softplus(x[0]) + mod(-x[1], 0.3)": lambda x: (
+        np.arctan(x[0]) + np.arctan2(x[1], -x[2]) + np.log1p(np.exp(x[0])) + (-x[1]) % 0.3
+    ),
+    "sum(minimum(x, 1) * maximum(x, 0.7)) + x[0]**x[1]": lambda x: (
+        (np.minimum(x, 1) * np.maximum(x, 0.7)).sum() + x[0] ** x[1]
+    ),
+    "where(x[0] > 1 or not x[1] < 1 and x[2] >= 0.5, x[0], pi)": lambda x: (
+        x[0] if x[0] > 1 or (x[1] >= 1 and x[2] >= 0.5) else np.pi
+    ),
     "lambda * E * horizon * sum([x[0], 2*x[2]]) − 1": lambda x: 2 * 3 * 1.5 * (x[0] + 2 * x[2]) - 1,
-}  # fmt: skip
+}
 
 
 def problem(**fields):
@@ -97,7 +109,8 @@ def test_a_huge_power_is_a_float_and_not_a_long_wait():
     assert problem(terminal_cost="9**9**9**9").terminal_cost(X)[0] == np.inf
 
 
-PIECES = "x x[0] t A 1 0 2.5 1e400 inf pi + - * / ** ^ @ .T ( ) [ ] , : < == and not sum( where( diag( roll( norm( max( axis= None ' lambda − \0"
+PIECES = "x x[0] t A 1 0 2.5 1e400 inf pi + - * / ** ^ @ .T ( ) [ ] , : < == and not "
+PIECES += "sum( where( diag( roll( norm( max( axis= None ' lambda − \0"
 
 
 @settings(max_examples=1500, derandomize=True, deadline=None, database=None)

@@ -19,10 +19,21 @@ from hjb.neural.streams import Stream
 STEPS, COUNT, STREAM = 12, 37, Stream.of(0, "test")
 COMMON = {"dim": 3, "horizon": 0.6, "start": [0.5, -1, 0.2], "terminal_cost": "sum((x - 1)**2)"}
 PROBLEMS = {
-    "additive": {"drift": "sin(t) - x**3 + roll(x, 1)", "running_cost": "t*sum(x**2)", "diffusion": [[1, 0.5, 0], [0, 1, 0.2], [-0.3, 0, 0.8]]},
-    "rectangular": {"drift": ["x[1]", "x[0]", "-x[2]"], "diffusion": [[0, 0.2], ["1 + 0.3*sin(x[0])", 0], ["t", "x[1]"]]},
-    "untraced": {"drift": lambda x, t: -x * math.cos(t), "diffusion": lambda x, t: 1 + 0.2 * x.erf(), "running_cost": "x[0]"},
-}  # fmt: skip
+    "additive": {
+        "drift": "sin(t) - x**3 + roll(x, 1)",
+        "running_cost": "t*sum(x**2)",
+        "diffusion": [[1, 0.5, 0], [0, 1, 0.2], [-0.3, 0, 0.8]],
+    },
+    "rectangular": {
+        "drift": ["x[1]", "x[0]", "-x[2]"],
+        "diffusion": [[0, 0.2], ["1 + 0.3*sin(x[0])", 0], ["t", "x[1]"]],
+    },
+    "untraced": {
+        "drift": lambda x, t: -x * math.cos(t),
+        "diffusion": lambda x, t: 1 + 0.2 * x.erf(),
+        "running_cost": "x[0]",
+    },
+}
 
 
 def setting(name, kind="default", noise_scale=False):

@@ -45,7 +45,7 @@ def test_losses_learn_under_another_sampling_control(loss):
     run = neural.train(
         LINEAR,
         loss=loss,
-        iterations=300 if loss == "moment" else 80,
+        iterations=80 if loss == "log-variance" else 400,
         sampling_control=lambda x, t: -0.5 - 0.2 * x,
     )
     assert error(LINEAR, run.control) < 1e-2
