@@ -8,6 +8,7 @@ from hjb.errors import whole_number
 from hjb.problem import MAX_STEPS, Problem
 
 FEWEST, MOST = 100, 20_000
+_MOST_FOR_LANDING = 1000
 _TRIAL_PATHS = 64
 _STEPS_PER_RELAXATION = 4
 
@@ -32,7 +33,10 @@ def _from_stiffness(problem: Problem) -> int:
 
 @np.errstate(all="ignore")
 def _fastest_rate(problem: Problem, steps: int) -> float:
-    """An upper quantile of the spectral radius of ∇b, plus |∇σ|², on uncontrolled paths. Infinite if they explode."""
+    """An upper quantile of the spectral radius of ∇b, plus |∇σ|², or else of σᵀ∇²gσ, on uncontrolled paths.
+
+    Infinite if they explode.
+    """
     random, dt = np.random.default_rng(0), problem.horizon / steps
     x = np.tile(problem.start, (_TRIAL_PATHS, 1))
     rates = []
@@ -53,4 +57,10 @@ def _fastest_rate(problem: Problem, steps: int) -> float:
             rates.append(np.sqrt(growth[-1] * growth[-2]) + noise_rate)
         x = x + drift * dt + kick * dt**0.5
     found = np.nan_to_num(rates, nan=1e300, posinf=1e300)
-    return float(np.quantile(found, 0.7, axis=1).max()) if np.isfinite(x).all() else math.inf
+    if not np.isfinite(x).all():
+        return math.inf
+    # The last steps must fit inside the valley of g, or no control could land in it.
+    above, middle, below = (problem.terminal_cost(x + side * kick * dt**0.5) for side in (1, 0, -1))
+    bend = np.median(np.nan_to_num(above + below - 2 * middle, posinf=0, neginf=0)) / (dt * problem.noise_dim)
+    landing = min(bend, _MOST_FOR_LANDING / _STEPS_PER_RELAXATION / problem.horizon)
+    return float(max(np.quantile(found, 0.7, axis=1).max(), landing))
