@@ -1,5 +1,7 @@
 """Work against precision for the reference solvers, beside SciPy's method of lines and the unit B.
 
+Everything runs on one thread and is timed in CPU seconds, so that the ratios hold on a busy machine.
+
 python -m benchmarks.reference_speed [--plot docs/images/reference-work-precision.png]
 """
 
@@ -13,9 +15,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.integrate import solve_ivp
+from threadpoolctl import threadpool_limits
 
 import hjb
-from hjb import reference
+from hjb import reference, threads
 
 
 def method_of_lines(nodes: int, rtol: float) -> float:
@@ -32,12 +35,12 @@ def method_of_lines(nodes: int, rtol: float) -> float:
 
 
 def timed(function: Callable[[], Any], repeats: int) -> tuple[Any, float]:
-    """The result, and the least time of a call."""
+    """The result, and the least CPU time of a call."""
     times = []
     for _ in range(repeats):
-        began = time.perf_counter()
+        began = time.process_time()
         result = function()
-        times.append(time.perf_counter() - began)
+        times.append(time.process_time() - began)
     return result, min(times)
 
 
@@ -59,8 +62,6 @@ def one_dimension() -> dict[str, list[tuple[float, float]]]:
 
 
 def more_dimensions() -> None:
-    from benchmarks.textbook import unit
-
     wells = {"horizon": 1, "start": -1, "terminal_cost": "3*sum((x - 1)**2)"}
     coupled = "sum(5*(x**2 - 1)**2) + 0.5*sum((x - roll(x, 1))**2)"
     problems = {
@@ -70,7 +71,12 @@ def more_dimensions() -> None:
     }
     found = {name: timed(partial(reference.solve, problem), 2) for name, problem in problems.items()}
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # before torch is loaded
-    one = unit()
+    import torch
+
+    from benchmarks.textbook import iteration
+
+    torch.set_num_threads(1)
+    one = timed(iteration(), 8)[1]
     print(
         f"\nB = {one:.3f} s; peak memory {peak:.2f} GB\n\n| problem | log Z | error | s | B |\n"
         + "|---" * 5
@@ -89,7 +95,7 @@ def plot(points: dict[str, list[tuple[float, float]]], file: str) -> None:
     axes = figure.subplots()
     for name, pairs in points.items():
         axes.loglog(*np.array(pairs).T, "o-", label=name)
-    axes.set(xlabel="seconds", ylabel="true error of log Z", title="double-well")
+    axes.set(xlabel="CPU seconds", ylabel="true error of log Z", title="double-well")
     axes.grid(alpha=0.3)
     axes.legend(frameon=False)
     figure.savefig(file, dpi=110)
@@ -99,7 +105,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", metavar="FILE")
     picture = parser.parse_args().plot
-    measured = one_dimension()
-    more_dimensions()
+    with threadpool_limits(1), threads.limit(1):
+        measured = one_dimension()
+        more_dimensions()
     if picture:
         plot(measured, picture)
