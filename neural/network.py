@@ -123,7 +123,17 @@ class Network(torch.nn.Module):
         )
         if dt is None or not shape.noise_scale:
             return u, None
-        return u, NOISE_BOUND * torch.tanh(parts[2] * noise_slope(dt / shape.horizon))
+        bound, slope = self.noise_rule(dt)
+        return u, bound * torch.tanh(parts[2] * slope)
+
+    def noise_rule(self, dt: float) -> tuple[float, float]:
+        """The bound and the slope in log s = bound·tanh(slope·output), for a step `dt`.
+
+        The steps that fill one of training's share its bound, or they would narrow the paths many times over.
+        """
+        share = dt / self.architecture.horizon
+        bound = NOISE_BOUND * min(1.0, share * (self.trained_steps or math.inf))
+        return bound, NOISE_GAIN * share / bound
 
 
 class NoiseScale:
@@ -143,11 +153,6 @@ class NoiseScale:
 def radius(mean_square: Any, sqrt: Any) -> Any:
     """The input that tells the size of z, about 0 where z is typical."""
     return 4.0 * (sqrt(mean_square + 0.1) - 1.0)
-
-
-def noise_slope(step_share: float) -> float:
-    """log s = NOISE_BOUND·tanh(slope·output), for a step that is this share of the horizon."""
-    return NOISE_GAIN * step_share / NOISE_BOUND
 
 
 def _initial_weights(shape: Architecture, seed: int) -> np.ndarray:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hjb.neural.architecture import NOISE_BOUND
 from hjb.neural.compiled.algebra import activate, add_product, tanh
 from hjb.neural.compiled.lanes import WIDTH, aligned, lean_kernel, load, single, sqrt, store
 from hjb.neural.compiled.noise import draw
@@ -123,14 +122,14 @@ def advance(
                     sampled -= v * (0.5 * dt * v + increment)
                 elif net.noise_slope:
                     bent = tanh(load(units, net.output_at + 2 * size + j, 0) * net.noise_slope)
-                    a = NOISE_BOUND * bent
+                    a = net.noise_bound * bent
                     excess = a * (
                         1.0 + a * (1 / 2 + a * (1 / 6 + a * (1 / 24 + a * (1 / 120 + a * (1 / 720)))))
                     )
                     increment, score = increment * (1.0 + excess), score / (1.0 + excess)
                     own += a - normal * normal * excess * (1.0 + 0.5 * excess)
                     if len(trace.inputs):
-                        slope = (1.0 - bent * bent) * (NOISE_BOUND * net.noise_slope)
+                        slope = (1.0 - bent * bent) * (net.noise_bound * net.noise_slope)
                         store(trace.scores[vector, step], size + j, 0, (normal * normal - 1.0) * slope)
                 own += u * ((0.5 * u - v) * dt - increment)
                 store(rows, dim + 1 + j, 0, v * dt + increment)

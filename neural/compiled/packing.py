@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from hjb.neural.compiled.lanes import aligned, padded
-from hjb.neural.network import Network, noise_slope
+from hjb.neural.network import Network
 
 # The columns of `Packed.links`.
 SOURCE, ROWS, TARGET, COLUMNS, AT, TRANSPOSED_AT, CLOSES = range(7)
@@ -23,7 +23,7 @@ class Packed(NamedTuple):
         bias: (steps, units) What the time features add to each unit.
         state_at, hidden_at, output_at: Where the groups start.
         common_at: The unit of the common gain.
-        noise_slope: 0 to leave the noise as it is.
+        noise_bound, noise_slope: 0 to leave the noise as it is.
     """
 
     links: np.ndarray
@@ -39,6 +39,7 @@ class Packed(NamedTuple):
     output_at: int
     common_at: int
     amplitude: float
+    noise_bound: float
     noise_slope: float
     affine: bool
     squared_relu: bool
@@ -68,7 +69,9 @@ class Packer:
         self.time = network.time_features(
             torch.arange(steps, dtype=torch.float64) * (horizon / steps)
         ).numpy()
-        self.noise_slope = noise_slope(horizon / steps / shape.horizon) * (noise_scale and shape.noise_scale)
+        self.noise_rule = (
+            network.noise_rule(horizon / steps) if noise_scale and shape.noise_scale else (0.0, 0.0)
+        )
 
     def __call__(self, gain: float = 1.0) -> Packed:
         network, links = self.network, self.links
@@ -96,7 +99,7 @@ class Packer:
             self.at["output"],
             self.at["output"] + network.architecture.sizes["output"] - 1,
             gain * float(network.amplitude),
-            self.noise_slope,
+            *self.noise_rule,
             network.architecture.affine,
             network.architecture.kind == "densenet",
         )
