@@ -22,7 +22,7 @@ from hjb.reference.walls import Walls
 WORK = 50.0
 """Nominal seconds that one block may take."""
 PATIENCE = 2.0
-"""Where coefficients are slow to evaluate, the clock may run this many times `WORK` before the race ends."""
+"""Where coefficients are slow to evaluate, the race ends after this many times `WORK` of CPU time."""
 MOST_NODES = 2_200_000
 """With its working arrays and tables, a grid of this size stays under 2 GB."""
 MOST_GROWTHS = 8
@@ -163,7 +163,7 @@ def race(
     If the caller will `insist` on `tol`, the race ends as soon as that is clearly out of reach.
     """
     ladders = [Ladder(scheme, tol) for scheme in schemes]
-    ahead, began = {ladders[0]: ladders[0].next_work}, time.monotonic()
+    ahead, began = {ladders[0]: ladders[0].next_work}, time.thread_time()
 
     def outlook(ladder: Ladder) -> float:
         error = ladder.found.error if ladder.found else 1.0
@@ -176,7 +176,7 @@ def race(
         )
 
     while (leader := min(ladders, key=lambda ladder: ladder.error)).error > tol:
-        left = WORK - max(sum(ladder.spent for ladder in ladders), (time.monotonic() - began) / PATIENCE)
+        left = WORK - max(sum(ladder.spent for ladder in ladders), (time.thread_time() - began) / PATIENCE)
         able = [each for each in ladders if ahead.get(each, 0.0) <= left and each.growths <= MOST_GROWTHS]
         if leader.best and leader.tested == math.inf and leader.best.estimate.error < leader.error / 10:
             return leader.best, "rounding errors in the problem's numbers are larger"
