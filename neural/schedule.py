@@ -13,7 +13,8 @@ DECAY_FROM = 0.3
 FINAL_RATE = 0.15
 
 _WINDOW = 30
-_LONGEST_HOLD = {"gauss-newton": 2_000, "adam": 10_000}
+_IMMATERIAL = 0.03
+_LONGEST_HOLD = {"gauss-newton": 1_000, "adam": 10_000}
 
 
 @dataclass(frozen=True)
@@ -81,4 +82,4 @@ def _has_levelled(spread: np.ndarray, cost: np.ndarray) -> bool:
     before, now = np.median(spread[earlier]), np.median(spread[later])
     noise = 2 * math.sqrt(2 / third) * cost[later].std()
     saved = np.median(cost[earlier]) - np.median(cost[later])
-    return bool(now < 1e-5 or (now > 0.88 * before - 1e-4 and saved < noise + 0.05 * now))
+    return bool(now > 0.8 * before - _IMMATERIAL and saved < noise + 0.1 * now + _IMMATERIAL)
