@@ -80,7 +80,7 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
         if asked["noise_scale"] is None
         else asked["noise_scale"]
     )
-    spread = _start_spread(asked["start_spread"], problem.dim)
+    spread = as_spread(asked["start_spread"], problem.dim)
     if newton and loss.adam_only:
         raise InputError(
             f"optimizer: gauss-newton cannot minimise {name}, because {loss.adam_only}. Use adam."
@@ -142,7 +142,7 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
     )
 
 
-def _start_spread(spread: Any, dim: int) -> list[float] | None:
+def as_spread(spread: Any, dim: int) -> list[float] | None:
     try:
         values = np.broadcast_to(np.asarray(0 if spread is None else spread, np.float64), dim)
     except (TypeError, ValueError):

@@ -10,7 +10,7 @@ import torch
 from hjb import neural
 from hjb.errors import InputError, positive_number, whole_number
 from hjb.neural.engines import device_for
-from hjb.neural.settings import _start_spread
+from hjb.neural.settings import as_spread
 from hjb.problem import Problem
 from hjb.validation.control import check_control
 from hjb.validation.control.candidate import as_candidate
@@ -54,7 +54,7 @@ def validate(
     began, show = time.perf_counter(), progress or (lambda line: None)
     check_problem(problem)
     asked = {"seed": seed, "steps": steps, "start_spread": start_spread, "seconds": seconds}
-    seed, spread = whole_number("seed", seed, 0, 2**62), _start_spread(start_spread, problem.dim)
+    seed, spread = whole_number("seed", seed, 0, 2**62), as_spread(start_spread, problem.dim)
     seconds = None if seconds is None else positive_number("seconds", seconds)
     device_for(device)
     folder = None if out is None else check_replaceable(out)
