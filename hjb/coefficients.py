@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,7 @@ class Coefficient:
         """The value, where it depends on neither x nor t."""
         return None if self.uses_state or self.uses_time else self(np.zeros((1, 1)))[0]
 
-    @property
+    @cached_property
     def is_zero(self) -> bool:
         return self.constant is not None and not self.constant.any()
 

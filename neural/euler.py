@@ -76,6 +76,7 @@ def record(problem: Problem, steps: list[Step], frozen: Proposal | None = None) 
         torch.stack([getattr(step, name) for step in steps])
         for name in ("control", "sampling_control", "increment")
     )
+    on_policy = torch.equal(u, v)
     scales = [step.log_scale for step in steps if step.log_scale is not None]
     log_scale = torch.stack(scales) if scales else None
     with torch.set_grad_enabled(frozen is not None):
@@ -86,14 +87,19 @@ def record(problem: Problem, steps: list[Step], frozen: Proposal | None = None) 
         pathwise_log_weight = log_ratio(u, u, increments, dt).sum(0) - work
         v, work = v.detach(), work.detach()
         u = torch.stack([frozen(step.state.detach(), n * dt)[0] for n, step in enumerate(steps)])
+    log_weight = step_log_ratio(u, log_scale, v, increments, dt).sum(0) - work
     with torch.no_grad():
-        sampling_log_weight = step_log_ratio(v, log_scale, v, increments, dt).sum(0) - work
+        sampled = (
+            log_weight.detach()
+            if on_policy
+            else step_log_ratio(v, log_scale, v, increments, dt).sum(0) - work
+        )
     states = [step.state for step in steps] + [final]
     return Paths(
         problem,
         len(steps),
-        log_weight=step_log_ratio(u, log_scale, v, increments, dt).sum(0) - work,
-        sampling_log_weight=sampling_log_weight,
+        log_weight=log_weight,
+        sampling_log_weight=sampled,
         work=work,
         final_states=final.detach(),
         fetch={
