@@ -128,9 +128,11 @@ def _read_array(name: str, value: Any, folder: Path) -> Any:
             return np.load(path, allow_pickle=False)
         with warnings.catch_warnings(action="error"):
             lines = path.read_text(encoding="utf-8-sig").replace("−", "-").splitlines()
-            return np.loadtxt([line for line in lines if line.strip(", \t")], delimiter=",", quotechar='"')
+            # Only "# " starts a comment, since a spreadsheet's #N/A must not drop its row.
+            rows = [row for line in lines if (row := line.rstrip(", \t")) and not line.startswith("# ")]
+            return np.loadtxt(rows, delimiter=",", quotechar='"', comments=None)
     except (OSError, ValueError, EOFError, UserWarning) as fault:
         raise InputError(
-            f"parameters.{name}: cannot read {path}: {fault}. "
+            f"parameters.{name}: cannot read {path}: {str(fault).rstrip('.')}. "
             "Give a NumPy array, or UTF-8 numbers with commas between them, decimal points and no header."
         ) from None

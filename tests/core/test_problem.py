@@ -106,6 +106,12 @@ def test_a_parameter_may_name_a_file_beside_the_problem(tmp_path, name):
     np.testing.assert_array_equal(hjb.load_problem(tmp_path / "p.toml").drift(X), X * [-1.5, 2])
 
 
+def test_a_spreadsheets_error_cell_is_refused_and_not_skipped(tmp_path):
+    (tmp_path / "k.csv").write_text("1\n#N/A\n2\n")
+    with pytest.raises(hjb.InputError, match="#N/A"):
+        hjb.load_problem("double-well-10", dim=2, kappa=str(tmp_path / "k.csv"))
+
+
 def test_settings_reach_parameters_and_sizes():
     loaded = hjb.load_problem("ou-linear", dim=3, horizon=2, start=1, steps=7)
     assert (loaded.dim, loaded.noise_dim, loaded.horizon, loaded.steps) == (3, 3, 2, 7)
