@@ -130,8 +130,10 @@ def main():
         for measure, limit in target.measures.items():
             values = np.array([measure(target, run) for run in runs])
             print(
-                f"{target.name} {target.setting}: {longest:.0f} B of {target.allowed} ({runs[0].iterations} iterations), "
-                f"{measure.__name__} {values.min():.2g} to {values.max():.2g}, at most {limit} for {(values <= limit).sum()} of {len(runs)}",
+                f"{target.name} {target.setting}: {longest:.0f} B of {target.allowed} "
+                f"({runs[0].iterations} iterations), "
+                f"{measure.__name__} {values.min():.2g} to {values.max():.2g}, "
+                f"at most {limit} for {(values <= limit).sum()} of {len(runs)}",
                 flush=True,
             )
 

@@ -20,7 +20,7 @@ class TorchFunction:
 
     def __init__(self, field: str, function: Callable[..., Any], start: np.ndarray, *, timed: bool) -> None:
         self.field, self.function = field, function
-        self.timed = _accepts(function, 2) if timed else not _accepts(function, 1)
+        self.timed = not _accepts(function, 1) or (timed and _names_time(function))
         dim = len(start)
         # A count of paths that no other axis is likely to have tells the axis of paths from the rest.
         paths = next(count for count in (7, 11, 13) if count != dim)
@@ -29,7 +29,7 @@ class TorchFunction:
         for dtype in (torch.float64, torch.float32):
             try:
                 with torch.no_grad():
-                    results[dtype] = self._call(probe.to(dtype), 0.0)
+                    results[dtype] = self._call(probe.to(dtype, copy=True), 0.0)
             except Exception as fault:
                 faults.append(fault)
         if not results:
@@ -50,7 +50,7 @@ class TorchFunction:
         return torch.as_tensor(self.function(*args), dtype=x.dtype, device=x.device)
 
     def values(self, x: torch.Tensor, t: Any) -> torch.Tensor:
-        result = self._call(x.to(self.dtype or x.dtype), t).to(x.dtype)
+        result = self._call(x.to(self.dtype or x.dtype, copy=True), t).to(x.dtype)  # it may write into x
         rows = len(x) if self.per_path else 1
         if result.numel() != rows * math.prod(self.shape):
             raise InputError(
@@ -88,6 +88,14 @@ def _accepts(function: Callable[..., Any], count: int) -> bool:
     except ValueError:  # built-ins such as torch.sin have no signature
         return count == 1
     return True
+
+
+def _names_time(function: Callable[..., Any]) -> bool:
+    """Whether an optional second argument is t, and not a constant as in `lambda x, k=5: -k*x`."""
+    if not _accepts(function, 2):
+        return False
+    second = list(inspect.signature(getattr(function, "forward", function)).parameters.values())[:2][-1]
+    return second.name in ("t", "time") or second.kind is second.VAR_POSITIONAL
 
 
 def function_coefficient(field: str, function: Callable[..., Any], start: np.ndarray) -> Coefficient:

@@ -125,7 +125,8 @@ class Problem:
         return f"Problem({self.name!r}, dim={self.dim}, horizon={self.horizon:g})"
 
     def _read(self, reader: Reader, field: str, value: Any) -> Coefficient:
-        if isinstance(value, Coefficient | Diffusion):  # another problem's, with variables of its own
+        if isinstance(value, Coefficient | Diffusion) and field != "potential":
+            # Another problem's formula has variables of its own, so here it counts as a function.
             given = value.entries if isinstance(value, Diffusion) else value
             return replace(given, compact=partial(given.compact))
         if callable(value):
@@ -193,6 +194,12 @@ class Problem:
         for field, coefficient in fields.items():
             if not np.isfinite(coefficient(x, 0.0)).all():
                 raise InputError(f"{field} is not finite at the start. Check its formula, or move start.")
+
+
+def check_problem(problem: object) -> None:
+    if not isinstance(problem, Problem):
+        kind = type(problem).__name__
+        raise InputError(f"problem is a {kind}. Make one with hjb.Problem or hjb.load_problem.")
 
 
 def _check_keys(given: dict[str, Any]) -> None:

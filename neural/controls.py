@@ -75,11 +75,14 @@ class Checked:
         ) from faults[0]
 
     def __call__(self, x: Tensor, t: float) -> Tensor:
-        u = self.control(x.to(self.dtype), t)
+        u = self.control(x.to(self.dtype, copy=True), t)  # it may write into its argument
         if not isinstance(u, Tensor):
-            u = torch.from_numpy(np.array(u, np.float64)).to(x.device)
+            u = torch.from_numpy(np.array(u)).to(x.device)
+        if u.is_complex():
+            raise InputError(f"{self.field} gives complex numbers, but must give real ones.")
+        u = u if u.dtype in (torch.float32, torch.float64) else u.to(self.dtype)
         if u.shape == (len(x), self.size):
-            return u if u.is_floating_point() else u.to(self.dtype)
+            return u
         if self.size == 1 and u.shape == (len(x),):
             return u[:, None]
         raise InputError(

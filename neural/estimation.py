@@ -3,36 +3,30 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import torch
 
-from hjb.errors import InputError, SolveError, positive_number, whole_number
+from hjb.errors import InputError, positive_number, whole_number
 from hjb.kernels import clock
 from hjb.neural import ranks
-from hjb.neural.batch import Ends, Engine
+from hjb.neural.batch import Ends
 from hjb.neural.controls import Control
-from hjb.neural.engines import device_for, engine_for, placed
-from hjb.neural.levels import Limit, limit_of
-from hjb.neural.modes import Search, covering_control
-from hjb.neural.quiet import quiet_libraries
+from hjb.neural.levels import Limit, Unseen, limit_of
 from hjb.neural.results import Estimate
-from hjb.neural.scouting import idle_network, why_paths_fail
-from hjb.neural.stiffness import steps_for
+from hjb.neural.scouting import idle_network
 from hjb.neural.streams import Stream
+from hjb.neural.switches import switched_early, switching_steps
 from hjb.neural.tally import Tally
-from hjb.neural.training import Progress, train
+from hjb.neural.vetting import DEFAULT_RTOL, PILOT, Job
 from hjb.problem import MAX_STEPS, Problem
 
 MAX_PATHS = 10**12
-DEFAULT_RTOL = 0.01
 
-_PILOT = 4096
 _GIVE_UP_AT = 1 << 17
 _MOST_REFINEMENTS = 4
-_MOST_RETRAININGS = 3
-_GOOD_ENOUGH = 0.01  # at this variance of the log-weights, the pilot alone gives a few parts in a thousand
+_SWITCHES_MEASURED = 6
+_KILLING = 100.0
 
 
 def estimate(
@@ -60,7 +54,7 @@ def estimate(
         search: Look for modes that the control misses. Without it, `reliable` rests on the weights alone.
         progress: Called with a line of text from time to time.
     """
-    began, show = clock(), progress or (lambda line: None)
+    began = clock()
     if paths is not None and rtol is not None:
         raise InputError("paths and rtol each say when to stop. Give one of them.")
     goal = Goal(
@@ -68,11 +62,9 @@ def estimate(
         DEFAULT_RTOL if rtol is None else positive_number("rtol", rtol),
         positive_number("seconds", seconds),
     )
-    place, base = device_for(device, control), steps_for(problem, control, steps)
-    levels = 1 if steps is not None or problem.has_exact_chain else 3
-    job = Job(problem, base, whole_number("seed", seed, 0, 2**63), noise_scale, search, place, show)
-    control, doubt = job.vetted(control, goal.rtol)
-    run = _Sampling(job, control, levels, goal)
+    job = Job.of(problem, control, steps, seed, noise_scale, search, device, progress)
+    control, doubt, unseen = job.vetted(control, goal.rtol)
+    run = _Sampling(job, control, 1 if steps is not None or problem.has_exact_chain else 3, goal, unseen)
     run.until_done(brief=bool(doubt))
     return run.result(doubt, clock() - began)
 
@@ -84,78 +76,6 @@ class Goal:
     seconds: float
 
 
-@dataclass(frozen=True)
-class Job:
-    """What estimating and sampling share: a problem, its chain of `steps`, and the way to a control to trust."""
-
-    problem: Problem
-    steps: int
-    seed: int
-    noise_scale: bool
-    search: bool
-    device: torch.device
-    show: Callable[[str], None]
-
-    def engine(self, control: Control, steps: int, *, noise_scale: bool = True) -> Engine:
-        scaled = noise_scale and self.noise_scale
-        return engine_for(
-            placed(control, self.device), self.problem, steps, noise_scale=scaled, device=self.device
-        )
-
-    def draw(self, engine: Engine, stream: Stream, count: int) -> Ends:
-        """Paths with a weight that is a number, be it zero, or else an error that says why not."""
-        with quiet_libraries(engine.torch_work * count):
-            ends = engine.ends(self.problem, stream, count)
-        if (faulty := ~(ends.log_weight < np.inf)).any():
-            reason = why_paths_fail(self.problem, engine.steps, ends.final_states[faulty], faulty.mean())
-            raise SolveError(f"Some paths have no weight under this control. {reason}")
-        return ends
-
-    def vetted(self, control: Control | None, least_share: float) -> tuple[Control, str]:
-        """The control, trained if there is none, and what the search for missed modes has against it."""
-        calm = 0
-
-        def watch(progress: Progress) -> bool:
-            nonlocal calm
-            self.show(str(progress))
-            calm = calm + 1 if progress.level == 1 and progress.spread < _GOOD_ENOUGH else 0
-            return calm > 20
-
-        options: dict[str, Any] = {"device": self.device, "callback": watch}
-        retrainings = _MOST_RETRAININGS if control is None else 0
-        found: list[Control] = []
-        if control is None:
-            run = train(self.problem, steps=self.steps, seed=self.seed, **options)
-            if run.status == "diverged":
-                raise SolveError(f"Training diverged. {run.message}")
-            control = run.control
-        while self.search:
-            pilot = Tally()
-            engine = self.engine(control, self.steps)
-            pilot.add(self.draw(engine, Stream.of(self.seed, "pilot"), _PILOT).log_weight[None])
-            if not pilot.has_hits:
-                break
-            looks = (
-                self.problem,
-                placed(control, self.device),
-                self.steps,
-                self.seed + 100 * len(found),
-                float(pilot.log_z[0]),
-            )
-            miss = Search(*looks, _PILOT / 10, self.noise_scale, self.device).run(least_share, self.show)
-            if miss is None:
-                break
-            if len(found) == retrainings:
-                return control, f"{miss} Train one that covers them" + (
-                    ", with a sampling_control." if found else ", or give none."
-                )
-            self.show(f"{miss} Training again.")
-            found.append(miss.scout)
-            known = [placed(control, torch.device("cpu")), *found]
-            control = covering_control(self.problem, known, self.steps, self.seed + len(found), **options)
-        return control, ""
-
-
 @dataclass
 class _Sampling:
     """Draws coupled chains in rounds, and moves to finer steps where the bias calls for it."""
@@ -164,7 +84,9 @@ class _Sampling:
     control: Control
     levels: int
     goal: Goal
+    unseen: Unseen
     refinements: int = 0
+    earlier_seconds: float = 0.0
     first_error: float = math.nan
     tally: Tally = field(init=False)
 
@@ -174,10 +96,10 @@ class _Sampling:
         self.tally, self.spent, self.plain_square = Tally(self.levels), 0.0, -math.inf
 
     def until_done(self, *, brief: bool) -> None:
-        wanted = self.goal.paths or _PILOT
+        wanted = self.goal.paths or PILOT
         while True:
             self._draw_up_to(wanted)
-            limit, count = limit_of(self.tally), self.tally.count
+            limit, count = limit_of(self.tally, self.unseen), self.tally.count
             if self.goal.paths or brief:
                 return
             if self.tally.doubt():
@@ -186,10 +108,10 @@ class _Sampling:
                 wanted = 4 * count
             elif limit.half_width <= self.goal.rtol:
                 return
-            elif limit.biased and limit.bias > 0.7 * self.goal.rtol:
+            elif limit.biased and limit.bias > 0.7 * (self.goal.rtol - limit.missed / 2):
                 if not self._refine():
                     return
-                wanted = _PILOT
+                wanted = PILOT
             else:
                 needed = count * (limit.half_width / self.goal.rtol) ** 2
                 if self._too_slow(needed, patience=0.05):
@@ -197,15 +119,14 @@ class _Sampling:
                 wanted = int(min(1.1 * needed, 8 * count)) + 256
 
     def _too_slow(self, needed: float, patience: float) -> bool:
-        spent = ranks.agreed(self.spent)
-        return (
-            spent * needed / self.tally.count > self.goal.seconds and spent * 4 > patience * self.goal.seconds
-        )
+        spent, allowed = ranks.agreed(self.spent), self.goal.seconds - ranks.agreed(self.earlier_seconds)
+        return spent * needed / self.tally.count > allowed and spent * 4 > patience * allowed
 
     def _refine(self) -> bool:
         if self.refinements == _MOST_REFINEMENTS or 2 * self.engines[-1].steps > MAX_STEPS:
             return False
         self.refinements += 1
+        self.earlier_seconds += self.spent
         self.__post_init__()
         return True
 
@@ -220,10 +141,14 @@ class _Sampling:
                 for engine in self.engines
             ]
             tally.add(np.array([level.log_weight for level in ends]))
+            if self.levels > 1 and tally.count == count:
+                self.unseen = replace(self.unseen, switching=self._switching(ends[-1], rest))
+            if self.levels > 1 and job.problem.running_cost.uses_state and _kills(job.problem, ends[-1]):
+                self.unseen = replace(self.unseen, barrier=True)
             squares = np.logaddexp.reduce(ends[0].log_weight - ends[0].work)
             self.plain_square = np.logaddexp(self.plain_square, squares)
             self.spent += clock() - began
-            limit, left = limit_of(tally), self.spent * (wanted / tally.count - 1)
+            limit, left = limit_of(tally, self.unseen), self.spent * (wanted / tally.count - 1)
             job.show(
                 f"sampling: {tally.count:,} paths, log Z {limit.log_z:.4f} ± {limit.half_width:.2g}, "
                 f"at least {left:.0f} s left"
@@ -232,11 +157,22 @@ class _Sampling:
             self.first_error = tally.relative_error(np.eye(self.levels)[0])
             self.chain_log_z = float(tally.log_z[0])
 
+    def _switching(self, first: Ends, stream: Stream) -> float:
+        """The change in log Z from moving each jump in time by one of the finest steps, on the `first` paths."""
+        job, steps, count = self.job, self.engines[-1].steps, min(len(first.work), 2048)
+        found = switching_steps(job.problem, steps, np.vstack([job.problem.start, first.final_states[:7]]))
+        before, changes = np.logaddexp.reduce(first.log_weight[:count]), []
+        for step in found[:: math.ceil(len(found) / _SWITCHES_MEASURED) or 1]:
+            early = replace(job, problem=switched_early(job.problem, steps, step))
+            after = early.draw(early.engine(self.control, steps), stream, count).log_weight
+            changes.append(abs(np.logaddexp.reduce(after) - before))
+        return len(found) * float(np.mean(changes)) if found and np.isfinite(before) else 0.0
+
     def result(self, doubt: str, seconds: float) -> Estimate:
-        job, tally, limit = self.job, self.tally, limit_of(self.tally)
+        job, tally, limit = self.job, self.tally, limit_of(self.tally, self.unseen)
         # J(u) is the control's own, so its paths go without the noise scale.
         plain = job.engine(self.control, job.steps, noise_scale=False)
-        costs = -job.draw(plain, Stream.of(job.seed, "cost"), min(tally.count, _PILOT)).log_weight
+        costs = -job.draw(plain, Stream.of(job.seed, "cost"), min(tally.count, PILOT)).log_weight
         finite = np.isfinite(costs).all()
         if limit.bias > 0.5 and limit.biased and not doubt:
             doubt = (
@@ -244,9 +180,7 @@ class _Sampling:
             )
         return Estimate(
             log_z=limit.log_z,
-            interval=(limit.log_z - limit.half_width, limit.log_z + limit.half_width)
-            if tally.has_hits
-            else (-math.inf, math.inf),
+            interval=limit.interval,
             standard_error=limit.standard_error,
             relative_error=self.first_error,
             reason=doubt or tally.doubt(),
@@ -277,3 +211,11 @@ class _Sampling:
         pace = (clock() - began) / count
         variance = np.expm1(self.plain_square - math.log(self.tally.count) - 2 * self.tally.log_z[0])
         return float(pace * np.maximum(variance, 0) / np.float64(limit.standard_error) ** 2)
+
+
+@np.errstate(invalid="ignore")
+def _kills(problem: Problem, ends: Ends) -> bool:
+    """Whether the running cost acts as a barrier, by putting an end to some paths."""
+    running = ends.work - problem.terminal_cost(ends.final_states)
+    running = running[~np.isnan(running)]
+    return bool(len(running)) and bool(running.max() >= running.min() + _KILLING)

@@ -39,7 +39,11 @@ def export(run: Run, path: str | os.PathLike[str]) -> dict[str, Any]:
     `temperature` or `control_weight` also `action`, in its own units. All are float32, or float64 for states so far
     from the origin that float32 would blur them.
     """
-    if not isinstance(run.control, Network):
+    if not isinstance(run, Run):
+        raise InputError(
+            "export takes a run, as neural.train and neural.load_run give it, and not its control."
+        )
+    if type(run.control) is not Network:
         raise InputError("export serves the built-in network. For your own module, call torch.onnx.export.")
     if not (importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxscript")):
         raise InputError(

@@ -6,7 +6,7 @@ paths then measure, by importance sampling, the share of Z on paths that the con
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,21 +28,26 @@ from hjb.problem import Problem
 SCOUTS = 10
 
 _WIDTH = 16
-_SCORED = 96
+_RARE = 10.0  # times the mean weight
+_FAINT, _PLAIN = math.log(1e-7), math.log(0.01)  # shares of the estimate
 _FOLLOWED_UP = 2
 
 
 @dataclass(frozen=True)
 class Miss:
-    """`scout` reaches paths that the control never draws, and they hold exp(`log_share`) times the estimate."""
+    """`scout` reaches paths that the control never draws, and they hold exp(`log_share`) times the estimate.
+
+    `variance` is what paths that it draws only rarely add to the squared relative error of one.
+    """
 
     scout: Network
     log_share: float
     end: np.ndarray
+    variance: float
 
     def __str__(self) -> str:
         share = math.exp(min(self.log_share, 700))
-        size = f"{share:.0%} of" if share < 2 else f"{share:.2g} times"
+        size = f"{share:.1%} of" if share < 2 else f"{share:.2g} times"
         where = np.array2string(self.end, precision=3, threshold=10, max_line_width=200)
         return f"The control misses paths that end near {where} and weigh about {size} the estimate."
 
@@ -60,8 +65,8 @@ class Search:
     noise_scale: bool
     device: torch.device
 
-    def run(self, least_share: float, show: Callable[[str], None]) -> Miss | None:
-        """The heaviest miss found, if it is above `least_share` of the estimate."""
+    def run(self, show: Callable[[str], None]) -> Miss:
+        """The heaviest confirmed miss, with the largest variance that any scout saw."""
         suspects = []
         with ranks.alone(), quiet_libraries():
             for index, start in enumerate(self._scouts()):
@@ -70,12 +75,12 @@ class Search:
                 suspects.append(self._measure(scout, 256, index))
             # A briefly trained scout understates what it has found, so even a faint sign earns more training.
             suspects.sort(key=lambda miss: -miss.log_share)
+            worst = replace(suspects[0], log_share=-math.inf)
             for index, suspect in enumerate(suspects[:_FOLLOWED_UP], SCOUTS):
-                if suspect.log_share > math.log(least_share) - 12:
-                    self._train(suspect.scout, 100, 256, index)
-                    if (miss := self._measure(suspect.scout, 1024, index)).log_share > math.log(least_share):
-                        return miss
-        return None
+                if suspect.log_share > _FAINT and worst.log_share < _PLAIN:
+                    suspects.append(self._measure(self._train(suspect.scout, 100, 256, index), 1024, index))
+                    worst = max(worst, suspects[-1], key=lambda miss: miss.log_share)
+        return replace(worst, variance=max(miss.variance for miss in suspects))
 
     def _scouts(self) -> Iterator[Network | None]:
         """One to explore from u = 0, one opposite to the control, and the rest in random opposite pairs."""
@@ -116,14 +121,18 @@ class Search:
         engine = engine_for(scout, self.problem, self.steps)
         paths = engine.batch(self.problem, Stream.of(self.seed, "missed", index), count).paths
         weights = paths.sampling_log_weight.nan_to_num(-math.inf, -math.inf, -math.inf)
-        # The heaviest paths carry the sum, and the control may be slow to call.
-        weights, order = weights.topk(_SCORED * count // 256)
-        unseen = (self._log_weight(paths.select(order)) > self.log_z + math.log(self.rarity)) & (
-            weights > -math.inf
-        )
+        weights, order = weights.sort(descending=True)
+        shares, excess = weights - math.log(count) - self.log_z, self._log_weight(paths)[order] - self.log_z
+        unseen = (excess > math.log(self.rarity)) & (weights > -math.inf)
+        rare = (excess > math.log(_RARE)) & ~unseen
         # Without the two heaviest, one lucky path cannot raise the alarm.
-        log_share = weights[unseen][2:].logsumexp(0).item() - math.log(count) - self.log_z
-        return Miss(scout, log_share, paths.final_states[order[unseen.int().argmax()]].numpy())
+        log_share, variance = (
+            shares[unseen][2:].logsumexp(0),
+            (shares + excess)[rare & (weights > -math.inf)][2:].exp().sum(),
+        )
+        return Miss(
+            scout, log_share.item(), paths.final_states[order[unseen.int().argmax()]].numpy(), variance.item()
+        )
 
     @torch.no_grad()
     def _log_weight(self, paths: Paths) -> Tensor:

@@ -97,6 +97,8 @@ class Run:
                 f"{self.settings.loss} {found['loss']:.4g}; log Z of the {self.steps}-step chain from the last batches "
                 f"{found['log_z']:.4f} ± {found['log_z_standard_error']:.2g} (standard error; not validated)"
             )
+        elif self.status != "diverged":
+            lines.append("That was too short to get past exploring. Allow more iterations or seconds.")
         return "\n".join(lines)
 
     def save(self, folder: Folder, *, overwrite: bool = False) -> Path:

@@ -14,12 +14,10 @@ from torch import Tensor
 from hjb.errors import InputError, SolveError, whole_number
 from hjb.neural.batch import Ends
 from hjb.neural.controls import Control
-from hjb.neural.engines import device_for
-from hjb.neural.estimation import DEFAULT_RTOL, Job
 from hjb.neural.simulation import MAX_RECORD, check_record_size
-from hjb.neural.stiffness import steps_for
 from hjb.neural.streams import Stream
 from hjb.neural.tally import Tally
+from hjb.neural.vetting import DEFAULT_RTOL, Job
 from hjb.problem import Problem
 
 
@@ -140,15 +138,11 @@ def sample(
     progress: Callable[[str], None] | None = None,
 ) -> Samples:
     """Draw weighted paths under `control`, or under one that is trained first. The options are `estimate`'s."""
-    count, chain = (
-        whole_number("paths", paths, 2, MAX_RECORD // problem.dim),
-        steps_for(problem, control, steps),
-    )
+    job = Job.of(problem, control, steps, seed, noise_scale, search, device, progress)
+    count, chain = whole_number("paths", paths, 2, MAX_RECORD // problem.dim), job.steps
     if whole_paths:
         check_record_size("paths", problem, count, chain)
-    place, stream = device_for(device, control), Stream.of(seed, "sample")
-    job = Job(problem, chain, seed, noise_scale, search, place, progress or (lambda line: None))
-    vetted, doubt = job.vetted(control, DEFAULT_RTOL)
+    (vetted, doubt, unseen), stream = job.vetted(control, DEFAULT_RTOL), Stream.of(seed, "sample")
     exact = steps is not None or problem.has_exact_chain
     coupled = replace(stream, merged=1 if exact else 2)
 
@@ -159,6 +153,10 @@ def sample(
 
     ends, tally, states = draw(chain, coupled), Tally(), None
     tally.add(ends.log_weight[None])
+    if not doubt and unseen.variance > max(
+        2 * tally.relative_error(np.ones(1)) ** 2, count * DEFAULT_RTOL**2
+    ):
+        doubt = "The search found rare, heavy paths that so few draws do not show. Draw more paths."
     if whole_paths:
         states = job.engine(vetted, chain).batch(problem, coupled, count).paths.states.cpu()
     return Samples(

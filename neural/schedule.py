@@ -49,6 +49,14 @@ class Schedule:
         left = math.inf if last is None else last - iteration
         return left if settings.seconds is None else min(left, (settings.seconds - seconds) / pace - 1)
 
+    def extended(self, settings: Settings, iteration: int, seconds: float) -> "Schedule":
+        """Where a finished run stands under new limits. If it was only a start by their measure, it explores on."""
+        if self.remaining(settings, iteration, seconds, seconds / iteration) < 1:
+            return self
+        spent = max(iteration / (settings.iterations or math.inf), seconds / (settings.seconds or math.inf))
+        level = min(1.0, max(spent / EXPLORING, iteration / settings.exploration))
+        return replace(self, progress=min(0.9, spent), level=level)
+
     def advanced(
         self, settings: Settings, iteration: int, left: float, spread: np.ndarray, cost: np.ndarray
     ) -> "Schedule":

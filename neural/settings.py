@@ -61,7 +61,7 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
         raise InputError("control must be a torch.nn.Module with parameters to train.")
     if control is not None and asked["width"] is not None:
         raise InputError("width sets the built-in network, so it cannot go with control. Leave one out.")
-    built_in = control is None or isinstance(control, Network)
+    built_in = control is None or type(control) is Network
     # Under a fixed v, only log-variance is sure to have residuals that vanish at u*, as Gauss–Newton wants.
     suits_adam = loss.adam_only or not built_in or (off_policy and name != "log-variance")
     optimizer = asked["optimizer"] or ("adam" if suits_adam else "gauss-newton")
@@ -71,9 +71,7 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
         )
     newton = optimizer == "gauss-newton"
     can_scale = (
-        not off_policy
-        and not loss.smooth
-        and (control is None or bool(getattr(control, "noise_scale", None)))
+        not off_policy and not loss.smooth and built_in and (control is None or bool(control.noise_scale))
     )
     noise_scale = (
         can_scale and newton and name == "log-variance"
@@ -132,7 +130,7 @@ def resolve(problem: Problem, loss: Loss, control: Any, off_policy: bool, **aske
         steps=steps,
         width=width,
         seed=whole_number("seed", asked["seed"], 0, 2**63),
-        explore=asked["explore"] is not False,
+        explore=asked["explore"] is None or bool(asked["explore"]),
         exploration=100 if newton else 500,
         constant_rate=bool(asked["constant_rate"]),
         noise_scale=bool(noise_scale),

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hjb.errors import whole_number
-from hjb.problem import MAX_STEPS, Problem
+from hjb.problem import MAX_STEPS, Problem, check_problem
 
 FEWEST, MOST = 100, 20_000
 _MOST_FOR_LANDING = 1000
@@ -15,6 +15,7 @@ _STEPS_PER_RELAXATION = 4
 
 def steps_for(problem: Problem, control: object = None, steps: int | None = None) -> int:
     """`steps` if given, else what `control` was trained on, else the problem's, else from its stiffness."""
+    check_problem(problem)
     if steps is not None:
         return whole_number("steps", steps, 1, MAX_STEPS)
     return getattr(control, "trained_steps", None) or problem.steps or _from_stiffness(problem)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hjb.errors import InputError
 from hjb.neural import euler
 from hjb.neural.batch import LEAVES, Batch, Ends, Engine
 from hjb.neural.controls import Checked, Control
@@ -47,7 +48,7 @@ class TorchEngine(Engine):
 
     def proposal(self, gain: float | Tensor = 1.0) -> euler.Proposal:
         network = self.control
-        if not isinstance(network, Network):
+        if type(network) is not Network:
             return lambda x, t: (self.checked(x, t) if gain == 1 else gain * self.checked(x, t), None)
         matrices = network.matrices(network.weights)
         time = network.time_features(
@@ -139,7 +140,7 @@ class CutBatch(Batch):
         engine, paths = self._engine, self._attached
         with torch.no_grad():
             drawn = paths.increments + (paths.sampling_controls - paths.controls) * paths.dt
-        if isinstance(engine.control, Network):
+        if type(engine.control) is Network:
             rows = network_jacobian(
                 engine.control, paths.states[:-1], drawn, paths.dt, self._gain, engine.noise_scale
             )
@@ -185,6 +186,12 @@ def _module_jacobian(engine: TorchEngine, paths: Paths, scores: Tensor) -> Tenso
     per_path = torch.func.vmap(torch.func.grad(pairing), in_dims=(None, 0, 0, None))
     totals = {name: value.new_zeros(len(paths), *value.shape) for name, value in parameters.items()}
     for x, score, t in zip(paths.states.to(engine.checked.dtype), scores, paths.times, strict=False):
-        for name, rows in per_path(parameters, x, score, t).items():
+        try:
+            found = per_path(parameters, x, score, t)
+        except RuntimeError as fault:
+            raise InputError(
+                f"optimizer: gauss-newton cannot take this module path by path ({fault}). Use adam."
+            ) from None
+        for name, rows in found.items():
             totals[name] += rows
     return torch.cat([rows.reshape(len(paths), -1) for rows in totals.values()], 1)

@@ -155,6 +155,8 @@ def _settings(
         return resolve(problem, loss, control, off_policy, **asked | {"seed": asked["seed"] or 0})
     saved = vars(earlier.settings)
     merged = {name: saved[name] if value is None else value for name, value in asked.items()}
+    if asked["iterations"] is not None or asked["seconds"] is not None:  # a new limit replaces both old ones
+        merged |= {"iterations": asked["iterations"], "seconds": asked["seconds"]}
     settings = replace(
         resolve(problem, loss, control, off_policy, **merged | {"width": None}), width=merged["width"]
     )
@@ -209,10 +211,8 @@ def _loop(trainer: Trainer, run: Run, callback: Callable[[Progress], Any] | None
             result.save(out, overwrite=True)
         return result
 
-    if state.schedule.done and state.schedule.remaining(settings, state.iteration, state.seconds, 1.0) >= 1:
-        state = replace(
-            state, schedule=replace(state.schedule, progress=min(0.9, _share_spent(settings, state)))
-        )
+    if state.schedule.done and not state.failure:
+        state = replace(state, schedule=state.schedule.extended(settings, state.iteration, state.seconds))
     try:
         while not (status or state.failure or state.schedule.done):
             began = clock()
@@ -233,7 +233,8 @@ def _loop(trainer: Trainer, run: Run, callback: Callable[[Progress], Any] | None
             if callback is not None:
                 set_weights(run.control, state.weights)
                 remaining = None if math.isinf(left) else max(0.0, left * pace)
-                if callback(Progress(**vars(history[-1]), remaining=remaining, control=run.control)) is True:
+                answer = callback(Progress(**vars(history[-1]), remaining=remaining, control=run.control))
+                if answer is True or (getattr(answer, "dtype", None) in (np.bool_, torch.bool) and answer):
                     status = "stopped"
     except BaseException:
         snapshot("interrupted")
@@ -241,9 +242,3 @@ def _loop(trainer: Trainer, run: Run, callback: Callable[[Progress], Any] | None
     if state.failure:
         return snapshot("diverged")
     return snapshot(status or ("finished" if settings.iterations or settings.seconds else "converged"))
-
-
-def _share_spent(settings: Settings, state: State) -> float:
-    return max(
-        state.iteration / (settings.iterations or math.inf), state.seconds / (settings.seconds or math.inf)
-    )

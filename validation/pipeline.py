@@ -11,10 +11,10 @@ from hjb import neural
 from hjb.errors import InputError, positive_number, whole_number
 from hjb.neural.engines import device_for
 from hjb.neural.settings import as_spread
-from hjb.problem import Problem
+from hjb.problem import Problem, check_problem
 from hjb.validation.control import check_control
 from hjb.validation.control.candidate import as_candidate
-from hjb.validation.control.trial import Trial, check_problem
+from hjb.validation.control.trial import Trial
 from hjb.validation.description import describe, versions
 from hjb.validation.files import Folder, unused
 from hjb.validation.report import Report, check_replaceable

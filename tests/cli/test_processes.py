@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -21,7 +22,10 @@ TRAIN = "train double-well --set steps=100 --batch 33 --width 8 --out run --json
 def start(line, folder, **environment):
     command = [sys.executable, "-m", "hjb", *line.split()]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, cwd=folder, env=os.environ | environment, text=True, **pipes)
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    return subprocess.Popen(
+        command, preexec_fn=heeding, cwd=folder, env=os.environ | environment, text=True, **pipes
+    )
 
 
 def two_ranks(line, folder):
@@ -40,7 +44,7 @@ def test_a_stopped_process_leaves_a_run_that_resumes(tmp_path, sent, status):
     process = start(f"{TRAIN} --iterations 1000000", tmp_path)
     wait_until_training(process)
     process.send_signal(sent)
-    assert "Traceback" not in process.communicate()[1]
+    assert "Traceback" not in process.communicate(timeout=120)[1]
     run = neural.load_run(tmp_path / "run")
     assert run.status == status
     assert (

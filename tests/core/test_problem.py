@@ -44,6 +44,17 @@ def test_a_function_may_close_over_a_float32_matrix():
     np.testing.assert_array_equal(problem(drift=lambda x, t: x @ matrix).drift(X), X @ matrix.numpy())
 
 
+def test_an_optional_second_argument_is_time_only_by_name():
+    np.testing.assert_array_equal(problem(drift=lambda x, k=5.0: k * x).drift(X, 0.5), 5 * X)
+    np.testing.assert_array_equal(problem(drift=lambda x, t=5.0: t * x).drift(X, 0.5), 0.5 * X)
+
+
+def test_another_problems_cost_may_serve_as_a_potential():
+    np.testing.assert_array_equal(
+        problem(potential=problem(terminal_cost="sum(x**2)").terminal_cost).drift(X), -2 * X
+    )
+
+
 def test_drift_and_potential_add_up_also_under_inference_mode():
     both = problem(drift="t", potential=lambda x: (x**2).sum(1))
     with torch.inference_mode():

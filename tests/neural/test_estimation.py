@@ -8,7 +8,7 @@ import torch
 
 import hjb
 from hjb import neural, reference
-from hjb.neural.levels import limit_of
+from hjb.neural.levels import Unseen, limit_of
 from hjb.neural.tally import Tally, pareto_shape
 
 WELL = hjb.load_problem("double-well")
@@ -61,7 +61,7 @@ def test_only_the_search_sees_a_missed_mode():
 
 def test_training_that_misses_a_mode_is_done_again(monkeypatch):
     collapsed = neural.train(TWO_MODES.replace(terminal_cost="(x - 7)**2"), iterations=40, batch=128)
-    monkeypatch.setattr("hjb.neural.estimation.train", lambda *_, **__: collapsed)
+    monkeypatch.setattr("hjb.neural.vetting.train", lambda *_, **__: collapsed)
     found = neural.estimate(TWO_MODES)
     assert found.reliable
     assert near(found, math.log(2 / math.sqrt(3)) - 49 / 3)
@@ -75,6 +75,56 @@ def test_an_event_is_estimated_as_given_and_no_hits_is_not_zero():
     nothing = neural.estimate(event, neural.zero_control(event), paths=1000)
     assert not nothing.reliable and math.isnan(nothing.log_z)
     assert "None of" in str(nothing)
+
+
+def test_a_small_missed_mode_widens_the_interval():
+    problem = TWO_MODES.replace(terminal_cost="-logsumexp([-(x - 7)**2, -(x + 7)**2 - 5.6])")
+    found = neural.estimate(problem, one_sided)
+    assert found.reliable
+    assert found.interval[1] - found.log_z > found.log_z - found.interval[0] + 0.002
+
+
+def test_a_narrow_mode_that_a_short_run_would_not_hit_makes_it_longer():
+    problem = hjb.Problem(
+        dim=1, steps=30, log_density="log(0.975*exp(-x**2/2) + 0.25*exp(-(x - 3.8)**2/0.02))"
+    )
+    zero, truth = neural.zero_control(problem), math.log(2 * math.pi) / 2
+    fooled = next(
+        s for s in range(9) if not near(neural.estimate(problem, zero, search=False, seed=s), truth)
+    )
+    found = neural.estimate(problem, zero, seed=fooled)
+    assert near(found, truth) or not found.reliable
+
+
+def test_a_killing_barriers_slow_bias_is_removed():
+    wall = "where(x > 1, inf, 0)"
+    problem = hjb.Problem(dim=1, horizon=1, start=0, steps=25, running_cost=wall, terminal_cost=wall)
+    sde, chain = (
+        neural.estimate(problem, neural.zero_control(problem), paths=100_000, steps=steps, search=False)
+        for steps in (None, 100)
+    )
+    truth = math.log(math.erf(0.5**0.5))
+    assert sde.interval[0] < truth < sde.interval[1] < truth + 0.03
+    assert not near(chain, truth)
+
+
+@pytest.mark.parametrize("until", [0.248, 0.25])
+def test_a_jump_in_time_between_steps_is_in_the_interval(until):
+    problem = hjb.Problem(
+        dim=1, horizon=1, start=0, steps=20, running_cost=f"where(t < {until}, 1, 0)", terminal_cost=0
+    )
+    found = neural.estimate(problem, neural.zero_control(problem), search=False)
+    assert found.interval[0] < -until < found.interval[1]
+    assert (found.remaining_bias > 1e-6) == (until != 0.25)
+
+
+@pytest.mark.parametrize(
+    "control", [lambda x, t: x.mul_(0).add_(5).bfloat16(), lambda x, t: (x[:, 0] < 99) * 5]
+)
+def test_a_control_may_write_into_x_or_give_coarse_numbers(control):
+    problem = hjb.Problem(dim=1, horizon=1, start=1e4, steps=7, terminal_cost="-5*(x - 1e4)")
+    found = neural.estimate(problem, lambda x, t: control(x.sub_(1e4), t), search=False)
+    assert found.log_z == pytest.approx(12.5, abs=1e-5)
 
 
 def test_degenerate_weights_are_unreliable():
@@ -112,7 +162,7 @@ def test_a_bias_that_extrapolation_cannot_remove_stays_in_the_interval(order, re
     tally.add(
         0.1 * np.array([[1], [2], [4]]) ** -order + 1e-3 * np.random.default_rng(0).normal(size=(3, 5000))
     )
-    limit = limit_of(tally)
+    limit = limit_of(tally, Unseen())
     assert abs(limit.log_z) < 2 * limit.half_width
     assert (limit.half_width < 1e-3) == removed
 

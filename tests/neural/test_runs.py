@@ -38,7 +38,8 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, options, stop):
 
 
 def test_a_finished_run_goes_on_under_a_larger_limit(folder):
-    assert neural.train(PROBLEM, out=folder, resume=True, iterations=20).iterations == 20
+    assert neural.train(PROBLEM, out=folder, resume=True, iterations=100).iterations == 100
+    assert neural.load_run(folder).history[12].level < 1  # so short a start has not explored enough
 
 
 def test_a_run_is_not_overwritten_unasked(folder):

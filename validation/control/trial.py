@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from hjb.errors import InputError
 from hjb.neural import Control
 from hjb.neural.paths import log_ratio
 from hjb.neural.streams import Stream
@@ -18,12 +17,6 @@ from hjb.validation.walks import Walk, around_start, dot
 SHOWN = 24
 _FRAMES = 100
 _MOST_MOMENTS = 256
-
-
-def check_problem(problem: object) -> None:
-    if not isinstance(problem, Problem):
-        kind = type(problem).__name__
-        raise InputError(f"problem is a {kind}. Make one with hjb.Problem or hjb.load_problem.")
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from hjb import neural
 from hjb.errors import InputError, positive_number, suggest, whole_number
 from hjb.neural.losses import as_loss
 from hjb.plain import plain
-from hjb.problem import Problem
-from hjb.validation.control.trial import Trial, check_problem
+from hjb.problem import Problem, check_problem
+from hjb.validation.control.trial import Trial
 from hjb.validation.experiments.curves import Curve, by_label, follow, panel, to_csv
 from hjb.validation.experiments.jobs import duration
 from hjb.validation.experiments.paper import FIVE
