@@ -39,6 +39,10 @@ class Batch(ABC):
         found = {name: self.paths.fetched.get(name, vars(self.paths).get(name)) for name in LEAVES}
         return {name: leaf.grad for name, leaf in found.items() if leaf is not None and leaf.grad is not None}
 
+    def some_states(self, stride: int) -> Tensor:
+        """(steps, K, dim) The states before every `stride`-th step."""
+        return self.paths.states[:-1:stride]
+
     @abstractmethod
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
         """(P,) The chain rule, from `slopes` to θ."""

@@ -4,6 +4,7 @@ Small scout controls set out in far-flung directions, and training pulls each in
 paths then measure, by importance sampling, the share of Z on paths that the control would never draw.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -71,6 +72,8 @@ class Search:
         with ranks.alone(), quiet_libraries():
             for index, start in enumerate(self._scouts()):
                 show(f"searching for missed modes: scout {index + 1} of {SCOUTS}")
+                if start is not None:  # training may slide past a narrow mode that the first, broad paths hit
+                    suspects.append(self._measure(copy.deepcopy(start), 256, index))
                 scout = self._train(start, 40 if index else 120, 128 if index else 256, index)
                 suspects.append(self._measure(scout, 256, index))
             # A briefly trained scout understates what it has found, so even a faint sign earns more training.
@@ -78,8 +81,9 @@ class Search:
             worst = replace(suspects[0], log_share=-math.inf)
             for index, suspect in enumerate(suspects[:_FOLLOWED_UP], SCOUTS):
                 if suspect.log_share > _FAINT and worst.log_share < _PLAIN:
-                    suspects.append(self._measure(self._train(suspect.scout, 100, 256, index), 1024, index))
-                    worst = max(worst, suspects[-1], key=lambda miss: miss.log_share)
+                    pair = suspect.scout, self._train(copy.deepcopy(suspect.scout), 100, 256, index)
+                    suspects += [self._measure(scout, 1024, index) for scout in pair]
+                    worst = max(worst, *suspects[-2:], key=lambda miss: miss.log_share)
         return replace(worst, variance=max(miss.variance for miss in suspects))
 
     def _scouts(self) -> Iterator[Network | None]:

@@ -117,7 +117,7 @@ class Trainer:
                 "The gradient is not finite. A coefficient may have no derivative where paths go.",
             ), found
         if state.rescale and state.schedule.level < _RESCALING_UNTIL:
-            weights |= _followed_scaling(weights, batch.paths.states[::4, found.used])
+            weights |= _followed_scaling(weights, batch.some_states(1 + settings.steps // 17)[:, found.used])
         y0 = (found.cost if state.y0 is None else state.y0) - _Y0_RATE * found.y0_slope
         changes: dict[str, Any] = {
             "weights": weights,

@@ -27,6 +27,11 @@ def _by_step(kept: np.ndarray, count: int) -> Tensor:
     return torch.from_numpy(kept).permute(1, 0, 3, 2).flatten(1, 2)[:, :count]
 
 
+def _states(net: Packed, inputs: np.ndarray, count: int) -> Tensor:
+    z = _by_step(inputs, count)[..., : len(net.centre)]
+    return z.double().div_(torch.from_numpy(net.inverse_scale)).add_(torch.from_numpy(net.centre))
+
+
 def _by_vector(values: Tensor) -> np.ndarray:
     """The inverse of `_by_step`."""
     steps, count, size = values.shape
@@ -51,12 +56,6 @@ class CompiledBatch(Batch):
         steps, ends = trace.inputs.shape[1], torch.from_numpy(final)
         easing, dt = factors_of(problem, steps), problem.horizon / steps
 
-        def states() -> Tensor:
-            z = _by_step(trace.inputs, count)[..., : problem.dim]
-            return torch.cat(
-                [z / torch.from_numpy(net.inverse_scale) + torch.from_numpy(net.centre), ends[None]]
-            )
-
         def carried(lean: bool, noise_term: float) -> np.ndarray:
             slopes, out = _by_vector(terminal_slope(problem, ends)[None]), np.empty_like(trace.controls)
             tape = dynamics.backward
@@ -80,7 +79,7 @@ class CompiledBatch(Batch):
             return out
 
         fetch = {
-            "states": states,
+            "states": lambda: torch.cat([_states(net, trace.inputs, count), ends[None]]),
             "controls": lambda: _by_step(trace.controls, count).clone().requires_grad_(),
             "sampling_controls": lambda: (
                 _by_step(trace.controls, count) if given is None else given[:, :count]
@@ -104,6 +103,9 @@ class CompiledBatch(Batch):
             pathwise_cost=cost,
             pathwise_log_weight=(own - work).requires_grad_() if pathwise else None,
         )
+
+    def some_states(self, stride: int) -> Tensor:
+        return _states(self._net, self._trace.inputs[:, ::stride], len(self.paths))
 
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
         terms = [self._scores(name, slope) for name, slope in slopes.items()]
