@@ -64,11 +64,10 @@ class Eased(Problem):
 
 
 def _scaled(coefficient: Coefficient, factor: Any) -> Coefficient:
-    return (
-        coefficient
-        if coefficient.is_zero
-        else replace(coefficient, compact=lambda x, t: coefficient.compact(x, t) * factor)
-    )
+    """The result never counts as a constant, since `factor` may be a tensor on a GPU that changes in place."""
+    if coefficient.is_zero:
+        return coefficient
+    return replace(coefficient, compact=lambda x, t: coefficient.compact(x, t) * factor, uses_time=True)
 
 
 def factors_of(problem: Problem, steps: int) -> Factors:

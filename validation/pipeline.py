@@ -10,6 +10,7 @@ import torch
 from hjb import neural
 from hjb.errors import InputError, positive_number, whole_number
 from hjb.neural.engines import device_for
+from hjb.neural.quiet import quiet_libraries
 from hjb.neural.settings import as_spread
 from hjb.problem import Problem, check_problem
 from hjb.validation.control import check_control
@@ -19,7 +20,6 @@ from hjb.validation.description import describe, versions
 from hjb.validation.files import Folder, unused
 from hjb.validation.report import Report, check_replaceable
 from hjb.validation.theory import check_theory
-from hjb.validation.threads import few_threads
 from hjb.validation.truth import Field, Truth
 
 
@@ -86,7 +86,7 @@ def validate(
             run.status == "diverged"
         )
     show("checking the control")
-    with few_threads():
+    with quiet_libraries():
         # Far from any seed that a user would have trained the control with.
         findings = check_control(trial, candidate, truth, lambda: train(seed + 2**40))
         theory = check_theory(problem, truth, seed, show)

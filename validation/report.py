@@ -75,8 +75,7 @@ class Report:
         error, baseline = self["control-error"].statistic, self.scores["u = 0"]["error"].value
         return (
             f"The control agrees with the reference, with an L² error of {error:.2g} where u = 0 "
-            f"has {baseline:.3g}, "
-            f"and all {len(self._ids('pass'))} checks that apply pass."
+            f"has {baseline:.3g}, and all {len(self._ids('pass'))} checks that apply pass."
         )
 
     @property

@@ -142,7 +142,8 @@ def test_the_graph_engine_agrees_with_autograd_on_its_own_noise(device, monkeypa
 
 def test_the_step_loop_makes_no_tensor_on_another_device():
     problem, network = setting("rectangular", noise_scale=True)
-    engine = GraphEngine(network, as_formulas(problem), STEPS, noise_scale=True, device=torch.device("cpu"))
+    formulas = as_formulas(problem.replace(running_cost=2))
+    engine = GraphEngine(network, formulas, STEPS, noise_scale=True, device=torch.device("cpu"))
     engine.device, engine.control = torch.device("meta"), network.to("meta")
     engine._prepare(COUNT, eased=True)
     engine._sample()  # on the meta device, reading a value raises too

@@ -42,16 +42,15 @@ class Candidate:
 
     def __call__(self, x: Tensor, t: float) -> Tensor:
         try:
-            # A control may write to its argument, and a reference's may warn that it gives NaN.
+            # A reference's control may warn that it gives NaN.
             with torch.no_grad(), warnings.catch_warnings(action="ignore", category=reference.OutsideWarning):
-                return self.checked(x.clone(), t).detach().double()
+                return self.checked(x, t).detach().double()
         except Error:
             raise
         except Exception as fault:
             raise ControlFault(
                 f"control raised {type(fault).__name__} at t = {t:g}: {fault}. "
-                "It must take any state, and any t "
-                "from 0 up to the horizon."
+                "It must take any state, and any t from 0 up to the horizon."
             ) from fault
 
 

@@ -91,8 +91,7 @@ def check_log_z(
     if (spread := np.var(optimal["log_weight"][np.isfinite(optimal["log_weight"])])) > _TOO_COARSE:
         reason = (
             f"At {trial.steps} steps even u* has log-weights of variance {spread:.2g}, "
-            "so no shift of the mean "
-            "can sample this chain well. Take more steps."
+            "so no shift of the mean can sample this chain well. Take more steps."
         )
         return replace(check, verdict="inconclusive", note=f"{check.note} {reason}")
     return check

@@ -18,12 +18,12 @@ from typing import Any
 
 from hjb import load_problem, neural, threads
 from hjb.errors import SolveError
+from hjb.neural.quiet import quiet_libraries
 from hjb.validation.control.trial import Trial
 from hjb.validation.experiments.curves import Curve, follow, from_csv, to_csv
 from hjb.validation.experiments.paper import DEFAULT, SLOW_Y0, Setting, training_options
 from hjb.validation.experiments.yardstick import Yardstick
 from hjb.validation.files import write_together
-from hjb.validation.threads import few_threads
 
 _TRIAL_ITERATIONS = 4
 _USUAL_LENGTH = 500  # of a default run, which stops by itself
@@ -86,7 +86,7 @@ class Job:
 
     def seconds(self) -> float:
         """An estimate for one core, from a few iterations and one score."""
-        with threads.limit(1), few_threads():
+        with threads.limit(1), quiet_libraries():
             problem = self.yardstick.trial.problem
             run = neural.train(problem, iterations=_TRIAL_ITERATIONS, device="cpu", **self.options())
             began, clock = time.perf_counter(), run.history["seconds"]
@@ -160,7 +160,7 @@ def _work(job: Job, parent: int) -> Curve:
         if os.getppid() != parent:
             os._exit(1)
 
-    with threads.limit(1), few_threads():
+    with threads.limit(1), quiet_libraries():
         return job.run(stop_if_orphaned)
 
 

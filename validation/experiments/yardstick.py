@@ -8,8 +8,8 @@ import torch
 from hjb import neural
 from hjb.errors import SolveError
 from hjb.neural.controls import Checked
+from hjb.neural.quiet import quiet_libraries
 from hjb.validation.control.trial import Trial
-from hjb.validation.threads import few_threads
 from hjb.validation.truth import Field, solved
 from hjb.validation.walks import CPU, dot
 
@@ -37,7 +37,7 @@ class Yardstick:
         """The measure and its standard error. Another `index` draws the control's own paths anew."""
         checked = Checked(control, self.trial.problem, self.trial.steps, CPU)
         walk = self.trial.walk(lambda x, t: checked(x, t).double(), self.paths, _PURPOSE, index)
-        with few_threads():
+        with quiet_libraries():
             if self.field is None:
                 cost = walk.run().cost
                 if cost.isinf().any() and cost.isfinite().any() and not cost.isnan().any():

@@ -14,10 +14,10 @@ from hjb.errors import InputError, whole_number
 from hjb.neural import Loss
 from hjb.neural.engines import engine_for
 from hjb.neural.losses import as_loss
+from hjb.neural.quiet import quiet_libraries
 from hjb.neural.streams import Stream
 from hjb.validation.testing import strategies
 from hjb.validation.testing.strategies import Case
-from hjb.validation.threads import few_threads
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ def check_loss(
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     binding = [law for law in laws if law.pathwise or not chosen.pathwise]
-    with few_threads():
+    with quiet_libraries():
         for law in binding:
             _try(law, chosen, lambda test: hypothesis.seed(seed)(settings(test)), over[law.over])
     return [law.name for law in binding]
