@@ -13,6 +13,7 @@ from hjb.problem import Problem
 
 WIDEST = 160
 
+_USUAL_WIDTH = 48
 _UNITS_PER_DIRECTION = 5
 
 
@@ -20,7 +21,7 @@ def architecture_for(
     problem: Problem, width: int | None, noise_scale: bool, directions: float = 1.0
 ) -> Architecture:
     """Without a `width`, wide enough for this many directions in which the problem is not linear."""
-    least = 32 if problem.dim == 1 else 48
+    least = 32 if problem.dim == 1 else _USUAL_WIDTH
     first = min(WIDEST, max(least, 16 * round(_UNITS_PER_DIRECTION * directions / 16)))
     widths = (width, width) if width else (first, max(least, first // 32 * 16))
     timed = any(c.uses_time for c in (problem.drift, problem.diffusion, problem.running_cost))
@@ -44,6 +45,11 @@ def network_for(
     scale_to(network, problem, final, spread)
     _align(network, directions, seed)
     return network
+
+
+def rate_share(network: Any) -> float:
+    """A network that was widened for many directions has more to fit from the same batch, and takes smaller steps."""
+    return min(1.0, max(0.3, (_USUAL_WIDTH / network.architecture.widths[0]) ** 2))
 
 
 def scale_to(network: Network, problem: Problem, final_states: np.ndarray, spread: Any = 0) -> None:

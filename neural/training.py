@@ -20,7 +20,7 @@ from hjb.neural.history import History, Iteration
 from hjb.neural.losses import Loss, as_loss
 from hjb.neural.network import Network
 from hjb.neural.paths import Paths
-from hjb.neural.placement import network_for
+from hjb.neural.placement import network_for, rate_share
 from hjb.neural.quiet import quiet_libraries
 from hjb.neural.runs import Folder, Run
 from hjb.neural.schedule import Schedule
@@ -114,6 +114,14 @@ def train(
     with quiet_libraries():
         easer = Easer(problem, settings.steps)
         control, state = (earlier.control, earlier.state) if earlier else _set_out(control, easer, settings)
+    if (
+        state.rescale
+        and not earlier
+        and lr is None
+        and width is None
+        and settings.optimizer == "gauss-newton"
+    ):
+        settings = replace(settings, lr=settings.lr * rate_share(control))
     if isinstance(control, Network):
         control.trained_steps = settings.steps
     options = {

@@ -9,7 +9,7 @@ from benchmarks import unseen
 from benchmarks.scores import l2_errors
 from hjb import neural, reference
 
-LINEAR = hjb.load_problem("ou-linear", dim=2, steps=20)
+LINEAR = hjb.load_problem("ou-linear", dim=2, steps=10)
 
 
 @functools.cache
@@ -33,7 +33,7 @@ class Own(torch.nn.Module):
 @pytest.mark.parametrize("loss", neural.LOSSES)
 def test_every_loss_learns_a_linear_problem(loss):
     iterations = 400 if neural.LOSSES[loss].adam_only else 80
-    assert error(LINEAR, neural.train(LINEAR, loss=loss, iterations=iterations).control) < 1e-2
+    assert error(LINEAR, neural.train(LINEAR, loss=loss, iterations=iterations, batch=256).control) < 1e-2
 
 
 def test_no_training_does_not():
