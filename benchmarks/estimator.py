@@ -36,7 +36,11 @@ def main():
         problem, truth = case(name)
         control = None if whole else neural.train(problem).control
         seeds = range(options.seeds or (10 if whole else 200))
-        found = [neural.estimate(problem, control, seed=s, search=whole, rtol=options.rtol) for s in seeds]
+        found = []
+        for seed in seeds:
+            found.append(one := neural.estimate(problem, control, seed=seed, search=whole, rtol=options.rtol))
+            if whole:
+                print(f"  {truth:.5f} against {one.interval}, {one.seconds:.0f} s. {one.reason}", flush=True)
         covered = sum(one.interval[0] <= truth <= one.interval[1] for one in found)
         print(
             f"{name}: covered {covered} of {len(found)}, unreliable {sum(not one.reliable for one in found)}, "
