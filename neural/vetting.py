@@ -55,7 +55,7 @@ class Job:
     ) -> "Job":
         chain = steps_for(problem, control, steps)
         chain = max(chain, problem.steps or 0) if steps is None else chain
-        seed, show = whole_number("seed", seed, 0, 2**62), progress or (lambda line: None)
+        seed, show = whole_number("seed", seed, 0, 2**63) % 2**62, progress or (lambda line: None)
         return cls(problem, chain, seed, bool(noise_scale), bool(search), device_for(device, control), show)
 
     def engine(self, control: Control, steps: int, *, noise_scale: bool = True) -> Engine:

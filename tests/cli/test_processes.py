@@ -61,7 +61,7 @@ def test_two_ranks_train_and_estimate_as_one_process_does(tmp_path):
         neural.train(PROBLEM, batch=33, width=8, iterations=5).control,
     )
     torch.testing.assert_close(shared.weights, alone.weights, rtol=0, atol=2e-3)
-    line = "estimate double-well --control run --paths 1001 --no-search --json"
+    line = "estimate double-well --set steps=100 --control run --paths 1001 --no-search --json"
     first, _ = (rank.communicate()[0] for rank in two_ranks(line, tmp_path))
     found = json.loads(first)
     assert found["ranks"] == 2
