@@ -39,12 +39,17 @@ def network_for(
     spread: Any = 0,
 ) -> Network:
     """A network that gives u = 0, set up for paths from the start, give or take `spread`, to `final_states`."""
-    final = final_states[(np.abs(final_states) < 1e100).all(1)]
+    final = _surviving(final_states)
     directions = directions_of(problem, final)
     network = Network(architecture_for(problem, width, noise_scale, directions.count), seed)
     scale_to(network, problem, final, spread)
     _align(network, directions, seed)
     return network
+
+
+def _surviving(final_states: np.ndarray) -> np.ndarray:
+    """The ends of the paths that did not blow up."""
+    return final_states[(np.abs(final_states) < 1e100).all(1)]
 
 
 def rate_share(network: Any) -> float:
@@ -53,7 +58,7 @@ def rate_share(network: Any) -> float:
 
 
 def scale_to(network: Network, problem: Problem, final_states: np.ndarray, spread: Any = 0) -> None:
-    final = final_states[(np.abs(final_states) < 1e100).all(1)]
+    final = _surviving(final_states)
     low, middle, high = np.quantile(final if len(final) else problem.start[None], [0.16, 0.5, 0.84], axis=0)
     scale = np.hypot(np.hypot(0.4 * (high - low), 0.3 * (middle - problem.start)), spread)
     scale = np.where(scale > 0, scale, 1.0)
@@ -85,10 +90,8 @@ def _align(network: Network, directions: Directions, seed: int) -> None:
     inputs = mixing * random.standard_normal((shape.dim + 1, len(first))) / math.sqrt(shape.dim + 1)
     inputs[:-1] += 0.7 * own
     if directions.bends.any() and directions.coupling > 0.5 and shape.dim > 4:
-        inputs[:-1, ::4], inputs[-1, ::4] = (
-            0,
-            0.7,
-        )  # many coupled coordinates often act through the state's size
+        # Many coupled coordinates often act through the state's size.
+        inputs[:-1, ::4], inputs[-1, ::4] = 0, 0.7
     kin = np.equal.outer(first, second)
     sizes = np.where(kin, 0.7 / np.sqrt(kin.sum(0).clip(1)), mixing / math.sqrt(len(first)))
     network.matrix("state", "first").copy_(torch.from_numpy(inputs / math.hypot(1, mixing)))
