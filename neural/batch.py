@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from hjb.neural.detours import Detours
 from hjb.neural.paths import Paths
 from hjb.neural.streams import Stream
 from hjb.problem import Problem
@@ -55,7 +56,7 @@ class Batch(ABC):
 class Engine(ABC):
     """Samples the chain of `steps` under one control. `problem` may change from call to call, as in exploration.
 
-    `gain` multiplies the control. `starts` (K, dim) replaces x₀.
+    `gain` multiplies the control. `starts` (K, dim) replaces x₀. `detours` are for paths drawn under the control.
     """
 
     steps: int
@@ -73,6 +74,7 @@ class Engine(ABC):
         *,
         gain: float = 1.0,
         starts: np.ndarray | None = None,
+        detours: Detours | None = None,
     ) -> Batch:
         """Draw `count` paths and keep them whole. A batch holds until the next is drawn."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from hjb.neural.detours import Detours
 from hjb.neural.paths import Paths, log_ratio
 from hjb.problem import Problem
 
@@ -34,6 +35,7 @@ def walk(
     steps: int,
     *,
     sampling_control: Callable[[Tensor, float], Tensor] | None = None,
+    detours: Detours | None = None,
     pathwise: bool = False,
 ) -> Iterator[Step]:
     """Xₙ₊₁ = Xₙ + bΔt + σ(vΔt + sΔWₙ). Unless `pathwise`, v and the states are frozen."""
@@ -44,6 +46,7 @@ def walk(
         u, log_scale = proposal(x, t)
         with torch.set_grad_enabled(pathwise):
             v = sampling_control(x, t) if sampling_control else u if pathwise else u.detach()
+            v = detours.steer(v, n) if detours else v
             increment = normal * (dt**0.5 if log_scale is None else dt**0.5 * log_scale.exp())
             following = x + problem.diffusion.times(x, t, torch.add(increment, v, alpha=dt).to(x.dtype))
             if has_drift:

@@ -13,6 +13,7 @@ from torch import Tensor
 from hjb.coefficients import Coefficient, Diffusion
 from hjb.neural import euler
 from hjb.neural.batch import Batch, Ends
+from hjb.neural.detours import Detours
 from hjb.neural.exploration import Eased, Factors, factors_of
 from hjb.neural.network import Network
 from hjb.neural.paths import Paths
@@ -58,6 +59,7 @@ class GraphEngine(TorchEngine):
         *,
         gain: float = 1.0,
         starts: np.ndarray | None = None,
+        detours: Detours | None = None,
     ) -> Batch:
         eased = isinstance(problem, Eased)
         if self._key != (count, eased):
@@ -65,6 +67,10 @@ class GraphEngine(TorchEngine):
         self._start.copy_(torch.from_numpy(problem.start if starts is None else starts))
         self._normals.copy_(stream.all_normals(self.steps, count, problem.noise_dim, self.device))
         self._gain.fill_(gain)
+        for target, part in zip(
+            self._detours, detours or Detours.none(count, problem.noise_dim), strict=True
+        ):
+            target.copy_(torch.from_numpy(part))
         for target, value in zip(
             self._factors, factors_of(problem, self.steps) if eased else (), strict=False
         ):
@@ -73,7 +79,7 @@ class GraphEngine(TorchEngine):
             self._sample()
         else:
             self._graph.replay()
-        states, increments, controls, work = self._record
+        states, increments, v, work = self._record
         with torch.enable_grad():
             u, log_scale = network_outputs(
                 self.network,
@@ -84,10 +90,12 @@ class GraphEngine(TorchEngine):
                 self.noise_scale,
             )
             u, log_scale = u.transpose(0, 1), None if log_scale is None else log_scale.transpose(0, 1)
-            log_weight = euler.step_log_ratio(u, log_scale, controls, increments, self.dt).sum(0) - work
-        parts = {"states": states, "controls": u, "sampling_controls": controls, "increments": increments}
+            log_weight = euler.step_log_ratio(u, log_scale, v, increments, self.dt).sum(0) - work
+        with torch.no_grad():
+            sampled = euler.step_log_ratio(v, log_scale, v, increments, self.dt).sum(0) - work
+        parts = {"states": states, "controls": u, "sampling_controls": v, "increments": increments}
         fetch = {name: part.contiguous for name, part in parts.items()}
-        paths = Paths(self._problem, self.steps, log_weight, log_weight.detach(), work, states[-1], fetch)
+        paths = Paths(self._problem, self.steps, log_weight, sampled, work, states[-1], fetch)
         return CutBatch(self, paths, gain)
 
     def _prepare(self, count: int, eased: bool) -> None:
@@ -97,6 +105,7 @@ class GraphEngine(TorchEngine):
         problem, self._key, self._graph = self.problem, (count, eased), None
         self._start, self._gain = zeros(count, problem.dim), zeros(dtype=torch.float32)
         self._normals = zeros(self.steps, count, problem.noise_dim, dtype=torch.float32)
+        self._detours = Detours.none(count, problem.noise_dim).to(self.device)
         self._factors = Factors(zeros(problem.dim), zeros(self.steps, problem.dim), zeros(), zeros())
         self._problem = Eased(problem, self._factors) if eased else problem
         if self.device.type == "cuda":
@@ -112,11 +121,12 @@ class GraphEngine(TorchEngine):
 
     @torch.no_grad()
     def _sample(self) -> None:
+        proposal = self.proposal(self._gain)
         steps = list(
-            euler.walk(self._problem, self.proposal(self._gain), self._start, self._normals, self.steps)
+            euler.walk(self._problem, proposal, self._start, self._normals, self.steps, detours=self._detours)
         )
         states = torch.stack([step.state for step in steps] + [steps[-1].next_state])
-        increments, controls = (
-            torch.stack([getattr(s, name) for s in steps]) for name in ("increment", "control")
+        increments, v = (
+            torch.stack([getattr(s, name) for s in steps]) for name in ("increment", "sampling_control")
         )
-        self._record = states, increments, controls, euler.work_of(self._problem, steps)
+        self._record = states, increments, v, euler.work_of(self._problem, steps)

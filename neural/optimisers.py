@@ -22,7 +22,7 @@ class Descent:
 
     Attributes:
         slopes: The loss's derivatives in the batch's leaves.
-        used: (K,) The paths that did not blow up.
+        used: (K,) The paths that the loss saw.
         starts: How many starts share the batch, each with a run of paths.
         rate: The learning rate, after its decay.
         reach: The largest distance of a log-weight from their mean.
@@ -69,17 +69,19 @@ def gauss_newton(descent: Descent, memory: Memory) -> tuple[Tensor, Memory]:
 
     def centred(values: Tensor) -> Tensor:
         groups = values.unflatten(0, (descent.starts, -1))
-        return (groups - groups.mean(1, keepdim=True)).flatten(0, 1) if centring else values
+        used = descent.used.view(descent.starts, -1, *[1] * (values.ndim - 1))
+        mean = groups.sum(1, keepdim=True) / used.sum(1, keepdim=True).clamp(min=1)
+        return (groups - mean).mul_(used).flatten(0, 1) if centring else values
 
     jacobian = descent.batch.jacobian(descent.used)
     last, travel = (memory.get(name, jacobian.new_zeros(jacobian.shape[1])) for name in ("step", "travel"))
-    residual = centred(slopes * (len(descent.used) / 2))
+    residual = centred(slopes * (descent.used.sum() / 2))
     # No step should try to move a log-weight further than they are spread, as one heavy weight would ask.
     residual = residual * (1.1 * descent.reach / (residual.abs().max() + 1e-300)).clamp(max=1)
     unexplained = residual - centred((jacobian @ (_MOMENTUM * last)).double())
     root = (1 + _RELEVANCE * travel.abs() / (travel.abs().mean() + 1e-30)).sqrt()
     gram = centred(centred(descent.engine.gram(jacobian.mul_(root)).double()).T)
-    damping = _DAMPING * gram.diagonal().median() + 1e-30
+    damping = _DAMPING * gram.diagonal()[descent.used].median() + 1e-30
     gram.diagonal().add_(damping)
     factor = torch.linalg.cholesky_ex(gram).L
     half = torch.linalg.solve_triangular(factor, unexplained[:, None], upper=False)

@@ -20,6 +20,7 @@ from torch import Tensor
 from hjb import threads
 from hjb.errors import InputError, SolveError
 from hjb.neural.batch import LEAVES, Batch, Ends, Engine
+from hjb.neural.detours import Detours
 from hjb.neural.paths import PER_PATH
 from hjb.neural.streams import Stream
 from hjb.problem import Problem
@@ -125,13 +126,18 @@ class SharedEngine(Engine):
         *,
         gain: float = 1.0,
         starts: np.ndarray | None = None,
+        detours: Detours | None = None,
     ) -> Batch:
         split = _Split(count)
-        own_starts = None if starts is None else starts[split.own]
-        return _SharedBatch(
-            self.local.batch(problem, stream.skip(split.first), split.size, gain=gain, starts=own_starts),
-            split,
+        own = self.local.batch(
+            problem,
+            stream.skip(split.first),
+            split.size,
+            gain=gain,
+            starts=None if starts is None else starts[split.own],
+            detours=detours and detours.select(split.own),
         )
+        return _SharedBatch(own, split)
 
     def ends(self, problem: Problem, stream: Stream, count: int) -> Ends:
         if count < distributed.get_world_size():

@@ -48,6 +48,12 @@ class Settings:
     off_policy: bool
 
     @property
+    def detours(self) -> bool:
+        """They need a loss that is right on any paths, and an optimiser that gives each path the same say."""
+        default_method = (self.loss, self.optimizer) == ("log-variance", "gauss-newton")
+        return default_method and self.explore and not self.off_policy
+
+    @property
     def starts(self) -> int:
         return 1 if self.start_spread is None else self.batch // PATHS_PER_START
 

@@ -12,6 +12,7 @@ from hjb.errors import InputError
 from hjb.neural import euler
 from hjb.neural.batch import LEAVES, Batch, Ends, Engine
 from hjb.neural.controls import Checked, Control
+from hjb.neural.detours import Detours
 from hjb.neural.network import Network
 from hjb.neural.paths import Paths
 from hjb.neural.quiet import parameter_count
@@ -71,6 +72,7 @@ class TorchEngine(Engine):
         gain: float,
         starts: np.ndarray | None,
         pathwise: bool,
+        detours: Detours | None = None,
     ) -> Iterator[euler.Step]:
         start = torch.tensor(problem.start if starts is None else starts, device=self.device).expand(
             count, -1
@@ -85,6 +87,7 @@ class TorchEngine(Engine):
             normals,
             self.steps,
             sampling_control=v,
+            detours=detours and detours.to(self.device),
             pathwise=pathwise,
         )
 
@@ -96,9 +99,10 @@ class TorchEngine(Engine):
         *,
         gain: float = 1.0,
         starts: np.ndarray | None = None,
+        detours: Detours | None = None,
     ) -> Batch:
         with torch.enable_grad():
-            steps = list(self._walk(problem, stream, count, gain, starts, self.pathwise))
+            steps = list(self._walk(problem, stream, count, gain, starts, self.pathwise, detours))
             paths = euler.record(problem, steps, self.proposal(gain) if self.pathwise else None)
         return CutBatch(self, paths, gain)
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from hjb.neural.batch import Batch, Engine
+from hjb.neural.detours import Detours
 from hjb.neural.exploration import Easer, Easing
 from hjb.neural.losses import Loss
 from hjb.neural.optimisers import OPTIMIZERS, Descent, Memory
@@ -90,10 +91,11 @@ class Trainer:
         settings, easing = self.settings, state.easing.towards_truth(state.schedule.level)
         set_weights(self.control, state.weights)
         stream = Stream.of(settings.seed, "training", state.iteration)
+        starts, detours = self._starts(stream), self._detours(state.iteration)
         batch = self.engine.batch(
-            self.easer(easing), stream, settings.batch, gain=1 / easing.heat, starts=self._starts(stream)
+            self.easer(easing), stream, settings.batch, gain=1 / easing.heat, starts=starts, detours=detours
         )
-        found = score(batch, self.loss, state.y0, settings.starts)
+        found = score(batch, self.loss, state.y0, settings.starts, detours)
         state = replace(state, iteration=state.iteration + 1)
         if fault := self._fault(state, batch, found):
             return self._rejected(state, found, fault), found
@@ -117,7 +119,8 @@ class Trainer:
                 "The gradient is not finite. A coefficient may have no derivative where paths go.",
             ), found
         if state.rescale and state.schedule.level < _RESCALING_UNTIL:
-            weights |= _followed_scaling(weights, batch.some_states(1 + settings.steps // 17)[:, found.used])
+            states = batch.some_states(1 + settings.steps // 17)
+            weights |= _followed_scaling(weights, states[:, found.used & found.own])
         y0 = (found.cost if state.y0 is None else state.y0) - _Y0_RATE * found.y0_slope
         changes: dict[str, Any] = {
             "weights": weights,
@@ -137,10 +140,17 @@ class Trainer:
         )
         return np.repeat(problem.start + offsets, PATHS_PER_START, axis=0)
 
+    def _detours(self, iteration: int) -> Detours | None:
+        problem, settings = self.easer.problem, self.settings
+        if not settings.detours:
+            return None
+        random = Stream.of(settings.seed, "detours", iteration).numpy()
+        return Detours.draw(random, settings.batch, problem.noise_dim, settings.steps, problem.horizon)
+
     def _fault(self, state: State, batch: Batch, found: Score) -> str:
         """What is wrong with the batch, if anything."""
         if found.lost > (0.25 if state.schedule.level < 1 else 0.05):
-            failed = batch.paths.final_states[~found.used].cpu().numpy()
+            failed = batch.paths.final_states[found.own & ~found.used].cpu().numpy()
             return why_paths_fail(self.easer.problem, self.settings.steps, failed, found.lost)
         if not found.hits:
             return "No path ends where the costs are finite. Train for longer, so that exploration is slower."

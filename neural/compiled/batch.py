@@ -15,6 +15,7 @@ from hjb.neural.compiled.dynamics import Dynamics
 from hjb.neural.compiled.forward import Trace, scratch_for
 from hjb.neural.compiled.lanes import WIDTH, padded
 from hjb.neural.compiled.packing import COLUMNS, ROWS, Packed
+from hjb.neural.detours import Detours
 from hjb.neural.exploration import factors_of
 from hjb.neural.paths import Paths
 from hjb.problem import Problem
@@ -48,9 +49,10 @@ class CompiledBatch(Batch):
         trace: Trace,
         sums: np.ndarray,
         final: np.ndarray,
-        given: Tensor | None,
+        steering: Tensor | Detours | None,
         pathwise: bool,
     ) -> None:
+        """`steering` is v itself, or how it departs from u."""
         self._net, self._trace, count = net, trace, len(final)
         own, sampled, work = torch.from_numpy(sums)
         steps, ends = trace.inputs.shape[1], torch.from_numpy(final)
@@ -78,12 +80,16 @@ class CompiledBatch(Batch):
             threads.parallel_map(carry, range(len(out)))
             return out
 
+        def sampling_controls() -> Tensor:
+            if isinstance(steering, Tensor):
+                return steering[:, :count]
+            u = _by_step(trace.controls, count)
+            return steering.to("cpu").steer(u, torch.arange(steps)[:, None]) if steering else u
+
         fetch = {
             "states": lambda: torch.cat([_states(net, trace.inputs, count), ends[None]]),
             "controls": lambda: _by_step(trace.controls, count).clone().requires_grad_(),
-            "sampling_controls": lambda: (
-                _by_step(trace.controls, count) if given is None else given[:, :count]
-            ),
+            "sampling_controls": sampling_controls,
             "increments": lambda: _by_step(trace.increments, count),
         }
         if not dynamics.fed:

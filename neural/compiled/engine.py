@@ -17,6 +17,7 @@ from hjb.neural.compiled.dynamics import Dynamics
 from hjb.neural.compiled.forward import Block, Trace, advance, scratch_for
 from hjb.neural.compiled.lanes import WIDTH, aligned, padded
 from hjb.neural.compiled.packing import Packed, Packer
+from hjb.neural.detours import Detours
 from hjb.neural.exploration import factors_of
 from hjb.neural.network import Network
 from hjb.neural.streams import Stream
@@ -53,18 +54,20 @@ class CompiledEngine(Engine):
         *,
         gain: float = 1.0,
         starts: np.ndarray | None = None,
+        detours: Detours | None = None,
     ) -> Batch:
         net, vectors, size = self._pack(gain), padded(count) // WIDTH, problem.noise_dim
         if len(self._trace.inputs) != vectors:  # reused, since fresh pages cost as much as the arithmetic
             sizes = self.network.architecture.sizes["state"], size, size, size * (2 if net.noise_slope else 1)
             self._trace = Trace(*(aligned(vectors, self.steps, rows, WIDTH) for rows in sizes))
         given = None if self.sampling_control is None else torch.empty(self.steps, vectors * WIDTH, size)
-        sums, final = self._run(net, problem, stream, count, self._trace, gain, starts, given)
-        return CompiledBatch(net, problem, self.dynamics, self._trace, sums, final, given, self.pathwise)
+        sums, final = self._run(net, problem, stream, count, self._trace, gain, starts, given, detours)
+        steering = detours if given is None else given
+        return CompiledBatch(net, problem, self.dynamics, self._trace, sums, final, steering, self.pathwise)
 
     def ends(self, problem: Problem, stream: Stream, count: int) -> Ends:
         (log_ratio, _, work), final = self._run(
-            self._pack(), problem, stream, count, _NO_TRACE, 1.0, None, None
+            self._pack(), problem, stream, count, _NO_TRACE, 1.0, None, None, None
         )
         return Ends(log_ratio - work, work, final)
 
@@ -84,12 +87,16 @@ class CompiledEngine(Engine):
         gain: float,
         starts: np.ndarray | None,
         given: Tensor | None,
+        detours: Detours | None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The log-ratios for u and for v and the work, as (3, K), and the final states."""
         lanes, dt, dynamics = padded(count), problem.horizon / self.steps, self.dynamics
         first = problem.start[:, None] if starts is None else np.resize(starts, (lanes, problem.dim)).T
         x, sums = np.broadcast_to(first, (problem.dim, lanes)), np.empty((3, lanes))
         final, easing = np.empty((lanes, problem.dim)), factors_of(problem, self.steps)
+        aside = Detours.none(lanes if detours else 0, problem.noise_dim)
+        for target, part in zip(aside, detours or (), strict=False):
+            target[:, :count] = part
         # Python at each step holds the GIL, so it gets few large blocks. Without it, small ones share out better.
         stepwise = bool(dynamics.fed) or given is not None
         shares = (
@@ -115,7 +122,9 @@ class CompiledEngine(Engine):
                             torch.from_numpy(states.T.copy()), step * dt
                         )
                     v = np.ascontiguousarray(given[step, span].numpy().T, np.float64)
-                advance(net, dynamics.forward, easing, scratch, block, trace, step, step + stride, fed, v)
+                advance(
+                    net, dynamics.forward, easing, scratch, block, trace, step, step + stride, fed, v, aside
+                )
             sums[:, span], final[span] = block.sums, states.T
 
         threads.parallel_map(run_block, range(0, lanes, size))

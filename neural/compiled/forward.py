@@ -6,10 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from hjb.neural.compiled.algebra import activate, add_product, tanh
-from hjb.neural.compiled.lanes import WIDTH, aligned, lean_kernel, load, single, sqrt, store
+from hjb.neural.compiled.lanes import (
+    WIDTH,
+    aligned,
+    at_least,
+    at_most,
+    lean_kernel,
+    load,
+    single,
+    sqrt,
+    store,
+)
 from hjb.neural.compiled.noise import draw
 from hjb.neural.compiled.packing import AT, CLOSES, COLUMNS, ROWS, SOURCE, TARGET, Packed
 from hjb.neural.compiled.tape import Tape, fresh_rows, play
+from hjb.neural.detours import Detours
 from hjb.neural.exploration import Factors
 
 
@@ -90,15 +101,18 @@ def advance(
     stop_step: int,
     fed: np.ndarray,
     sampling_control: np.ndarray,
+    detours: Detours,
 ) -> None:
     """Take the steps from `first_step` to `stop_step`. `fed` (size, lanes) holds the tape's last inputs.
 
-    An empty `sampling_control` samples under the network itself.
+    An empty `sampling_control` samples under the network itself, with the `detours` of the whole batch, if any.
     """
     x, dt, dim, size = block.x, block.dt, len(block.x), len(net.partner)
+    strays = len(sampling_control) or detours.window.size
     rows, units, normals = scratch.rows, scratch.units, scratch.spare[:size]
     for lane in range(0, x.shape[1], WIDTH):
-        vector = (block.first_lane + lane) // WIDTH
+        place = block.first_lane + lane
+        vector = place // WIDTH
         for i in range(dim):
             store(rows, i, 0, load(x, i, lane))
         for i in range(len(fed)):
@@ -106,7 +120,12 @@ def advance(
         for step in range(first_step, stop_step):
             evaluate(net, step, rows, units)
             draw(block.streams, lane, block.merged, normals, 0)
-            own, sampled = single(0.0), single(0.0)
+            own = sampled = away = single(0.0)
+            if detours.window.size:
+                inside = at_most(
+                    step + 1 - load(detours.window, 0, place), load(detours.window, 1, place) - step
+                )
+                away = at_least(at_most(inside, 1.0), 0.0)
             for j in range(size):
                 u = load(units, net.output_at + j, 0)
                 if net.affine:
@@ -114,24 +133,28 @@ def advance(
                     u += gain * load(units, net.state_at + net.partner[j], 0)
                 u *= net.amplitude
                 normal = load(normals, j, 0)
-                increment = score = normal * math.sqrt(dt)
-                v = u
+                increment, v = normal * math.sqrt(dt), u
                 if len(sampling_control):
                     v = single(load(sampling_control, j, lane))
-                    score += (v - u) * dt
-                    sampled -= v * (0.5 * dt * v + increment)
-                elif net.noise_slope:
+                elif detours.window.size:
+                    v += away * (load(detours.push, j, place) - load(detours.drop, j, place) * u)
+                score = increment + (v - u) * dt
+                if net.noise_slope:
                     bent = tanh(load(units, net.output_at + 2 * size + j, 0) * net.noise_slope)
                     a = net.noise_bound * bent
                     excess = a * (
                         1.0 + a * (1 / 2 + a * (1 / 6 + a * (1 / 24 + a * (1 / 120 + a * (1 / 720)))))
                     )
-                    increment, score = increment * (1.0 + excess), score / (1.0 + excess)
-                    own += a - normal * normal * excess * (1.0 + 0.5 * excess)
+                    shrink, widening = 1.0 / (1.0 + excess), excess * (1.0 + 0.5 * excess)
+                    seen = normal + (v - u) * shrink * math.sqrt(dt)  # the normal that u would have needed
+                    increment, score = increment * (1.0 + excess), seen * shrink * math.sqrt(dt)
+                    own += a - seen * seen * widening
+                    sampled += a - normal * normal * widening
                     if len(trace.inputs):
                         slope = (1.0 - bent * bent) * (net.noise_bound * net.noise_slope)
-                        store(trace.scores[vector, step], size + j, 0, (normal * normal - 1.0) * slope)
+                        store(trace.scores[vector, step], size + j, 0, (seen * seen - 1.0) * slope)
                 own += u * ((0.5 * u - v) * dt - increment)
+                sampled -= v * (0.5 * dt * v + increment)
                 store(rows, dim + 1 + j, 0, v * dt + increment)
                 if len(trace.inputs):
                     store(trace.controls[vector, step], j, 0, u)
@@ -144,9 +167,7 @@ def advance(
             play(tape.runs, tape.operands, tape.matrices, rows)
             cost = load(rows, tape.results[2 * dim], 0) * (easing.cost * dt)
             store(block.sums, 0, lane, load(block.sums, 0, lane) + own)
-            store(
-                block.sums, 1, lane, load(block.sums, 1, lane) + (sampled if len(sampling_control) else own)
-            )
+            store(block.sums, 1, lane, load(block.sums, 1, lane) + (sampled if strays else own))
             store(block.sums, 2, lane, load(block.sums, 2, lane) + cost)
             for i in range(dim):  # a result may be a row of x itself, so x changes only afterwards
                 drift = load(rows, tape.results[i], 0) * easing.kept[i] + easing.added[step, i]

@@ -9,6 +9,7 @@ import torch
 
 import hjb
 from hjb import neural, threads
+from hjb.neural.detours import Detours
 from hjb.neural.engines import engine_for
 from hjb.neural.exploration import Easer, Easing
 from hjb.neural.gpu import GraphEngine, as_formulas
@@ -99,6 +100,20 @@ def test_paths_gradients_and_jacobians_agree(name, options):
     assert_alike(*([jacobian, engine.gram(jacobian)] for engine, jacobian in zip(engines, rows, strict=True)))
 
 
+@pytest.mark.parametrize("noise_scale", [False, True])
+def test_detours_agree(noise_scale):
+    problem, network = setting("rectangular", noise_scale=True)
+    engines, detours = (
+        both(problem, network, noise_scale=noise_scale),
+        Detours.draw(STREAM.numpy(), COUNT, 2, STEPS, 0.6),
+    )
+    assert_alike(*(outcome(engine, problem, detours=detours) for engine in engines))
+    batches = [engine.batch(problem, STREAM, COUNT, detours=detours) for engine in engines]
+    assert_alike(*([b.jacobian(torch.ones(COUNT, dtype=bool)), b.paths.sampling_controls] for b in batches))
+    strayed = (batches[0].paths.sampling_controls != batches[0].paths.controls).any(0).any(1)
+    assert strayed.tolist() == detours.taken.tolist() == [path % 4 == 3 for path in range(COUNT)]
+
+
 def test_the_comparison_sees_other_noise():
     problem, network = setting("additive")
     first, second = both(problem, network)
@@ -137,7 +152,8 @@ def test_the_graph_engine_agrees_with_autograd_on_its_own_noise(device, monkeypa
     for easing in (Easing(1.3, 0.4, 2.0), Easing(1.1, 0.1), Easing()):
         network.weights.data *= 0.9
         eased = Easer(problem, STEPS)(easing)
-        assert_alike(*(outcome(engine, eased, gain=1 / easing.heat) for engine in (graph, plain)))
+        detours = Detours.draw(STREAM.numpy(), COUNT, 3, STEPS, 0.6) if easing.heat > 1.2 else None
+        assert_alike(*(outcome(e, eased, gain=1 / easing.heat, detours=detours) for e in (graph, plain)))
 
 
 def test_the_step_loop_makes_no_tensor_on_another_device():

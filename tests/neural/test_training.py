@@ -8,6 +8,7 @@ import hjb
 from benchmarks import unseen
 from benchmarks.scores import l2_errors
 from hjb import neural, reference
+from hjb.neural.settings import Settings
 
 LINEAR = hjb.load_problem("ou-linear", dim=2, steps=10)
 
@@ -81,6 +82,13 @@ def test_the_defaults_serve_odd_scales_and_flat_or_infinite_costs(name):
     found = neural.estimate(problem, run.control, steps=run.steps, paths=4000, search=False)
     assert found.relative_error < 1.5
     assert abs(found.log_z - truth(problem).log_z) < 4 * found.standard_error
+
+
+@pytest.mark.parametrize("detours", [True, False])
+def test_detours_keep_a_small_mode_that_the_controls_own_paths_lose(detours, monkeypatch):
+    monkeypatch.setattr(Settings, "detours", detours)
+    problem = unseen.load("bounded-cost").replace(steps=100)
+    assert (error(problem, neural.train(problem, iterations=160).control) < 0.1) == detours
 
 
 def test_without_a_limit_training_stops_when_it_has_converged():
