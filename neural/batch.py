@@ -82,6 +82,6 @@ class Engine(ABC):
     def ends(self, problem: Problem, stream: Stream, count: int) -> Ends:
         """Draw `count` paths, in memory that does not grow with the steps."""
 
-    def gram(self, jacobian: Tensor) -> Tensor:
-        """J Jᵀ."""
-        return jacobian @ jacobian.T
+    def gram(self, jacobian: Tensor, prior: Tensor) -> Tensor:
+        """J·diag(prior)·Jᵀ."""
+        return (jacobian * prior) @ jacobian.T

@@ -12,6 +12,7 @@ Memory = dict[str, Tensor]
 
 _MOMENTUM = 0.8
 _DAMPING = 0.02  # of a typical path's entry in the Gram matrix
+_ROUNDING = 1e-5  # of each path's own entry, which float32 blurs
 _RELEVANCE = 10.0
 _KL_CAP, _KL_SHARE = 2.0, 0.02
 
@@ -52,7 +53,8 @@ def gauss_newton(descent: Descent, memory: Memory) -> tuple[Tensor, Memory]:
     """δ = μδ′ + DJᵀ(JDJᵀ + λI)⁻¹(r − μJδ′), with r = Kc/2 and c the loss's slopes in the log-weights.
 
     For log-variance r is the centred log-weights. JᵀJ/K estimates the Fisher matrix, so δ is a natural gradient,
-    found in the space of K paths. The last step δ′ is the prior mean, and the step's KL is capped.
+    found in the space of K paths. Each start has a free constant, which centres r and J. The last step δ′ is
+    the prior mean, and the step's KL is capped.
 
     K paths cannot fix all weights. The diagonal prior D favours those that have moved far already, so that what
     a batch leaves open does not become noise in the weights that play no part.
@@ -62,35 +64,47 @@ def gauss_newton(descent: Descent, memory: Memory) -> tuple[Tensor, Memory]:
             "optimizer: gauss-newton needs a loss that is a function of log_weight alone. Use adam."
         )
 
-    # On the control's own paths J has mean zero, and centring only removes noise. On other paths it would move the
-    # minimum of a loss that a constant in the log-weights changes.
-    slopes = descent.slopes["log_weight"]
+    # On the control's own paths J has mean zero, and a free constant only removes noise. On other paths it would move
+    # the minimum of a loss that a constant in the log-weights changes.
+    slopes, used = descent.slopes["log_weight"], descent.used
     centring = not descent.off_policy or slopes.sum().abs() <= 1e-6 * slopes.abs().sum()
+    jacobian = descent.batch.jacobian(used)
+    start = torch.arange(len(used), device=used.device) // (len(used) // descent.starts)
+    groups = (torch.nn.functional.one_hot(start) * used[:, None] * centring).to(jacobian.dtype)
+    means = groups / groups.sum(0).clamp(min=1)
 
-    def centred(values: Tensor) -> Tensor:
-        groups = values.unflatten(0, (descent.starts, -1))
-        used = descent.used.view(descent.starts, -1, *[1] * (values.ndim - 1))
-        mean = groups.sum(1, keepdim=True) / used.sum(1, keepdim=True).clamp(min=1)
-        return (groups - mean).mul_(used).flatten(0, 1) if centring else values
-
-    jacobian = descent.batch.jacobian(descent.used)
     last, travel = (memory.get(name, jacobian.new_zeros(jacobian.shape[1])) for name in ("step", "travel"))
-    residual = centred(slopes * (descent.used.sum() / 2))
+    residual = slopes * (used.sum() / 2)
+    residual = residual - groups.double() @ (residual @ means.double())
     # No step should try to move a log-weight further than they are spread, as one heavy weight would ask.
     residual = residual * (1.1 * descent.reach / (residual.abs().max() + 1e-300)).clamp(max=1)
-    unexplained = residual - centred((jacobian @ (_MOMENTUM * last)).double())
-    root = (1 + _RELEVANCE * travel.abs() / (travel.abs().mean() + 1e-30)).sqrt()
-    gram = centred(centred(descent.engine.gram(jacobian.mul_(root)).double()).T)
-    damping = _DAMPING * gram.diagonal()[descent.used].median() + 1e-30
-    gram.diagonal().add_(damping)
-    factor = torch.linalg.cholesky_ex(gram).L
-    half = torch.linalg.solve_triangular(factor, unexplained[:, None], upper=False)
-    dual = torch.linalg.solve_triangular(factor.T, half, upper=True)[:, 0]
-    step = _MOMENTUM * last + root * (centred(dual).to(jacobian.dtype) @ jacobian)
-    fitted = residual - damping * dual  # Jδ
-    allowed = _KL_CAP + _KL_SHARE * residual.square().mean()
-    step *= (allowed / (0.5 * (descent.rate * fitted).square().mean())).sqrt().clamp(max=1).to(step.dtype)
+    prior = 1 + _RELEVANCE * travel.abs() / (travel.abs().mean() + 1e-30)
+    gram = descent.engine.gram(jacobian, prior)
+    pull = gram @ means
+    centred = gram.diagonal() + (groups * ((pull * means).sum(0) - 2 * pull)).sum(1)
+    damping = _DAMPING * centred[used].median().clamp(min=0) + 1e-30
+    gram.diagonal().mul_(1 + _ROUNDING).add_(damping)
+    dual = _solve(gram, (residual - jacobian @ (_MOMENTUM * last)).to(gram.dtype), groups)
+    step = _MOMENTUM * last + prior * (dual @ jacobian)
+    fitted = residual - damping * dual  # Jδ, centred
+    allowed = _KL_CAP + _KL_SHARE * residual.square().sum() / used.sum()
+    divergence = 0.5 * descent.rate**2 * fitted.square().sum() / used.sum()
+    step *= (allowed / divergence).sqrt().clamp(max=1).to(step.dtype)
     return descent.rate * step, {"step": step, "travel": travel + descent.rate * step}
+
+
+def _solve(matrix: Tensor, target: Tensor, groups: Tensor) -> Tensor:
+    """α in matrix·α + groups·c = target, with groupsᵀα = 0. NaN if `matrix` is not positive definite."""
+    factor, fault = torch.linalg.cholesky_ex(matrix.T)  # symmetric, and so in the order that LAPACK wants
+    halves = torch.linalg.solve_triangular(
+        factor, torch.cat([target[:, None], groups], 1), upper=False
+    ).double()
+    half, free = halves[:, 0], halves[:, 1:]
+    normal = free.T @ free
+    normal.diagonal().add_(normal.diagonal() == 0)
+    half = half - free @ torch.linalg.solve_ex(normal, half @ free).result
+    dual = torch.linalg.solve_triangular(factor.T, half[:, None].to(factor.dtype), upper=True)[:, 0]
+    return torch.where(fault == 0, dual, torch.nan)
 
 
 OPTIMIZERS = {"gauss-newton": gauss_newton, "adam": adam}

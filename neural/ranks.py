@@ -146,9 +146,9 @@ class SharedEngine(Engine):
         own = self.local.ends(problem, stream.skip(split.first), split.size)
         return Ends(*(split.gathered(torch.from_numpy(values)).numpy() for values in vars(own).values()))
 
-    def gram(self, jacobian: Tensor) -> Tensor:
-        columns = jacobian.tensor_split(count(), 1)[distributed.get_rank()]
-        return _summed(self.local.gram(columns.contiguous()))
+    def gram(self, jacobian: Tensor, prior: Tensor) -> Tensor:
+        own = (part.tensor_split(count(), -1)[distributed.get_rank()] for part in (jacobian, prior))
+        return _summed(self.local.gram(*own))
 
 
 class _SharedBatch(Batch):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,7 +10,7 @@ from hjb.errors import Error, InputError
 from hjb.neural.batch import Batch
 from hjb.neural.detours import Detours
 from hjb.neural.losses import Loss
-from hjb.neural.paths import Paths, log_mean_exp
+from hjb.neural.paths import Paths
 
 _FAR_BELOW = 12.0
 _MISS = 3.0
@@ -42,84 +43,78 @@ class Score:
     reach: float = 0.0
 
 
+@np.errstate(all="ignore")
 def score(batch: Batch, loss: Loss, y0: float | None, starts: int, detours: Detours | None = None) -> Score:
-    """`y0` of None takes the batch's own best."""
+    """`y0` of None takes the batch's own best. The figures are worked out in NumPy, whose small calls cost less."""
     paths = batch.paths
-    raw = paths.log_weight.detach()
-    used = (raw < torch.inf) & (paths.final_states.abs().amax(1) < 1e30)
-    hit = used & (raw > -torch.inf)
-    own = torch.from_numpy(~detours.taken).to(raw.device) if detours else torch.ones_like(used)
-    lost, hits = 1 - used[own].double().mean().item(), hit[own].double().mean().item()
+
+    def by_start(values: Tensor) -> np.ndarray:
+        return values.detach().cpu().numpy().reshape(starts, -1)
+
+    def by_path(values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values.ravel()).to(paths.work.device)
+
+    raw, sampled = by_start(paths.log_weight), by_start(paths.sampling_log_weight)
+    used = (raw < np.inf) & (by_start(paths.final_states.abs().amax(1)) < 1e30)
+    hit = used & (raw > -np.inf)
+    own = ~detours.taken.reshape(starts, -1) if detours else np.ones_like(used)
+    lost, hits = float(1 - used[own].mean()), float(hit[own].mean())
+    nothing = Score(np.nan, -np.inf, np.inf, np.nan, lost, hits, by_path(own), by_path(used), {})
     if not hits:
-        return Score(torch.nan, -torch.inf, torch.inf, torch.nan, lost, hits, own, used, {})
-    if loss.smooth and (paths.work[used] == torch.inf).any():
+        return nothing
+    if loss.smooth and (by_start(paths.work)[used] == np.inf).any():
         raise InputError(
             "loss: this loss needs finite, differentiable costs, but they are infinite on some paths. Use log-variance."
         )
-    weights = torch.where(hit, paths.sampling_log_weight, -torch.inf).view(starts, -1)
-    log_z = log_mean_exp(weights[:, own[: len(weights.T)]].T)
-    if detours:
-        used = used & (
-            own | (torch.fmax(weights.flatten() - raw, (weights - log_z[:, None]).flatten()) > _TOO_RARE)
-        )
+    log_z = np.logaddexp.reduce(np.where(hit & own, sampled, -np.inf), 1, keepdims=True) - np.log(
+        own[0].sum()
+    )
+    used &= own | (np.fmax(sampled - raw, sampled - log_z) > _TOO_RARE)
+    values = _softened(np.where(hit, raw, np.nan), own)
+    usual = values[own].reshape(starts, -1)
+    mean, spread = float(usual.mean()), float(usual.var(1, ddof=1).mean())
     with torch.enable_grad():
-        softened = _softened(paths, hit, own, starts)
-        values = softened.log_weight.detach().view(starts, -1)
-        reach = (values - values.mean(1, keepdim=True)).abs().max().item()
-        values = values.flatten()[own].view(starts, -1)
-        mean, spread = values.mean().item(), values.var(1).mean().item()
-        offset = raw.new_tensor(-mean if y0 is None else y0, requires_grad=True)
-        softened = replace(softened, y0=offset)
-        size = len(paths) // starts
-        groups = (
-            [softened.select(slice(i * size, (i + 1) * size)) for i in range(starts)]
-            if starts > 1
-            else [softened]
+        paths = replace(
+            paths, y0=(offset := paths.work.new_tensor(-mean if y0 is None else y0).requires_grad_())
         )
-        if not used.all():
-            groups = [
-                group.select(keep)
-                for group, keep in zip(groups, used.view(starts, -1), strict=True)
-                if keep.sum() > 1
-            ]
-        if not groups:
-            return Score(torch.nan, -torch.inf, torch.inf, torch.nan, 1.0, hits, own, used, {})
+        if (changed := values != raw).any():  # the derivative stays the path's own
+            paths = replace(
+                paths,
+                log_weight=_Replace.apply(paths.log_weight, by_path(values)),
+                sampling_log_weight=by_path(
+                    np.where(changed, values + np.nan_to_num(sampled - raw), sampled)
+                ),
+            )
+        members = [i * len(keep) + np.flatnonzero(keep) for i, keep in enumerate(used) if keep.sum() > 1]
+        if not members:
+            return replace(nothing, lost=1.0)
+        groups = [paths if len(index) == len(paths) else paths.select(by_path(index)) for index in members]
         value = torch.stack([_evaluate(loss, group) for group in groups]).mean()
         value.backward()
+    figures = spread if detours else value.item(), float(log_z.mean()), -mean, spread, lost, hits
     y0_slope = 0.0 if offset.grad is None else offset.grad.item()
-    figures = spread if detours else value.item(), log_z.mean().item(), -mean, spread, lost, hits
-    return Score(*figures, own, used, batch.slopes(), y0_slope, reach)
+    reach = float(np.abs(values - values.mean(1, keepdims=True)).max())
+    return Score(*figures, nothing.own, by_path(used), batch.slopes(), y0_slope, reach)
 
 
-def _softened(paths: Paths, hit: Tensor, own: Tensor, starts: int) -> Paths:
-    """Lower the work of paths with an infinite or absurd one, so that they count as clearly bad and no more.
+def _softened(raw: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Raise the log-weights (starts, paths) that are NaN or absurd, so that they count as clearly bad and no more.
 
     This is a finite stand-in for an infinite g that follows the control as it learns. Estimates never use it.
     A detour's log-weight can be far off on either side, and is kept near the others', so that it cannot drown them.
     """
-    raw = torch.where(hit, paths.log_weight.detach(), torch.nan).view(starts, -1)
-    usual = torch.where(own.view(starts, -1), raw, torch.nan)
-    middle = usual.nanmedian(1, keepdim=True).values
-    deviation = 1.5 * (usual - middle).abs().nanmedian()
-    middle = middle.nan_to_num(usual.nanmedian().item())
-    floor = torch.where(
-        raw.isnan(), middle - _MISS - 2 * deviation, middle - _FAR_BELOW * (1 + deviation)
-    ).flatten()
-    near = middle + (raw - middle).nan_to_num(-torch.inf).clamp(-1 - 3 * deviation, 1 + 3 * deviation)
-    changed, value = ~(raw.flatten() >= floor) | ~own, torch.where(own, floor, near.flatten())
-    if not changed.any():
-        return paths
-    # The derivative stays the path's own.
-    log_weight = torch.where(changed, _Replace.apply(paths.log_weight, value), paths.log_weight)
-    return replace(
-        paths,
-        log_weight=log_weight,
-        sampling_log_weight=torch.where(changed, value + _gap(paths), paths.sampling_log_weight),
-    )
+    usual = np.where(own, raw, np.nan)
+    middle = _median(usual)
+    deviation = 1.5 * _median(np.abs(usual - middle).reshape(1, -1))
+    middle = np.where(np.isnan(middle), _median(usual.reshape(1, -1)), middle)
+    below = np.where(np.isnan(raw), _MISS + 2 * deviation, _FAR_BELOW * (1 + deviation))
+    near = 1 + 3 * deviation
+    return np.fmin(np.fmax(raw, middle - np.where(own, below, near)), np.where(own, np.inf, middle + near))
 
 
-def _gap(paths: Paths) -> Tensor:
-    return (paths.sampling_log_weight - paths.log_weight.detach()).nan_to_num(0.0)
+def _median(rows: np.ndarray) -> np.ndarray:
+    """(rows, 1) The lower median of each row's numbers, or NaN where it has none."""
+    return np.take_along_axis(np.sort(rows), ((rows == rows).sum(1, keepdims=True) - 1) // 2, 1)
 
 
 class _Replace(torch.autograd.Function):

@@ -22,6 +22,8 @@ from hjb.neural.torch_engine import trainable
 
 _MOST_REJECTIONS = 10
 _MOST_MISSES = 200
+_WARM_UP = 6
+"""Iterations over which Gauss–Newton's rate rises. A full first step can throw all paths past a narrow target."""
 _Y0_RATE = 0.05
 _RESCALING_UNTIL = 0.8
 _PULL = 0.05
@@ -85,7 +87,12 @@ class Trainer:
     settings: Settings
 
     def rate(self, state: State) -> float:
-        return self.settings.lr * state.caution * (1 if self.settings.constant_rate else state.schedule.decay)
+        if self.settings.constant_rate:
+            return self.settings.lr * state.caution
+        warm = (
+            min(1.0, (state.iteration + 1) / _WARM_UP) if self.settings.optimizer == "gauss-newton" else 1.0
+        )
+        return self.settings.lr * state.caution * warm * state.schedule.decay
 
     def iterate(self, state: State) -> tuple[State, Score]:
         settings, easing = self.settings, state.easing.towards_truth(state.schedule.level)
@@ -96,7 +103,7 @@ class Trainer:
             self.easer(easing), stream, settings.batch, gain=1 / easing.heat, starts=starts, detours=detours
         )
         found = score(batch, self.loss, state.y0, settings.starts, detours)
-        state = replace(state, iteration=state.iteration + 1)
+        rate, state = self.rate(state), replace(state, iteration=state.iteration + 1)
         if fault := self._fault(state, batch, found):
             return self._rejected(state, found, fault), found
         descent = Descent(
@@ -105,7 +112,7 @@ class Trainer:
             found.slopes,
             found.used,
             settings.starts,
-            self.rate(state),
+            rate,
             settings.off_policy,
             found.reach,
         )

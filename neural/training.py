@@ -86,7 +86,7 @@ def train(
         sampling_control: v, to draw the paths under. By default the control itself, frozen.
         callback: Called with a `Progress` after each iteration, off the clock. Return True to stop.
         explore: False trains on the true problem and the control's own paths, as for a control that is already good.
-        constant_rate: True keeps the rate from decaying.
+        constant_rate: True keeps the rate from rising at first and decaying later.
         noise_scale: Train a noise scale beside the control. The default method does, since it learns faster so.
         start_spread: Draw starts from a normal around x₀ with this standard deviation (one, or one a coordinate).
         y0: The moment loss's first y₀. By default the first batch's best.

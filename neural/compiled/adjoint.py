@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hjb.neural.compiled.algebra import activation_slope, add_product
-from hjb.neural.compiled.forward import Scratch, Trace, evaluate
+from hjb.neural.compiled.forward import Scratch, Trace
 from hjb.neural.compiled.lanes import double, lean_kernel, load, single, store
-from hjb.neural.compiled.packing import AT, CLOSES, COLUMNS, ROWS, SOURCE, TARGET, Packed
+from hjb.neural.compiled.layers import evaluate, propagate
+from hjb.neural.compiled.packing import Packed
 from hjb.neural.compiled.tape import Tape, play
 from hjb.neural.exploration import Factors
 
@@ -16,30 +16,18 @@ def _through_network(
 ) -> None:
     """adjoint += (∂u/∂x)ᵀ scores."""
     dim, size = len(adjoint), len(scores)
-    for i in range(net.state_at, len(delta)):
-        store(delta, i, 0, 0.0)
     for j in range(size):
-        score = load(scores, j, 0) * net.amplitude
-        store(delta, net.output_at + j, 0, score)
-        if net.affine:
-            gain, partner = net.output_at + size + j, net.state_at + net.partner[j]
-            store(delta, gain, 0, score * load(units, partner, 0))
-            store(delta, net.common_at, 0, load(delta, net.common_at, 0) + load(delta, gain, 0))
-            whole = load(units, gain, 0) + load(units, net.common_at, 0)
-            store(delta, partner, 0, load(delta, partner, 0) + score * whole)
-    for link in net.links[::-1]:
-        if link[CLOSES]:
-            for i in range(link[TARGET], link[TARGET] + link[COLUMNS]):
-                store(delta, i, 0, load(delta, i, 0) * activation_slope(load(units, i, 0), net.squared_relu))
-        if link[SOURCE] >= net.state_at:
-            matrix = net.weights[link[AT] : link[AT] + link[ROWS], : link[COLUMNS]]
-            target = delta[link[TARGET] : link[TARGET] + link[COLUMNS], :]
-            add_product(matrix, target, delta[link[SOURCE] : link[SOURCE] + link[ROWS], :])
+        store(delta, net.output_at + j, 0, load(scores, j, 0))
+    propagate(net, units, delta, 0)
+    for j in range(size * net.affine):
+        gain = load(units, net.output_at + size + j, 0) + load(units, len(units) - 1, 0)
+        partner = net.partner[j]
+        store(delta, partner, 0, load(delta, partner, 0) + load(delta, net.output_at + j, 0) * gain)
     radial = single(0.0)
     if net.affine:
-        radial = load(delta, net.state_at + dim, 0) * (16 / dim) / (load(units, net.state_at + dim, 0) + 4.0)
+        radial = load(delta, dim, 0) * (16 / dim) / (load(units, dim, 0) + 4.0)
     for i in range(dim):
-        slope = load(delta, net.state_at + i, 0) + radial * load(units, net.state_at + i, 0)
+        slope = load(delta, i, 0) + radial * load(units, i, 0)
         store(adjoint, i, 0, load(adjoint, i, 0) + double(slope) * net.inverse_scale[i])
 
 
@@ -87,5 +75,7 @@ def carry_back(
             slope = (pull + load(controls, j, 0)) * dt + noise_term * load(increments, j, 0)
             store(out[step], j, 0, 0.0 - pull if lean else slope)
         if not lean:
-            evaluate(net, step, rows, units)
+            for i in range(trace.inputs.shape[2]):
+                store(units, i, 0, load(trace.inputs[vector, step], i, 0))
+            evaluate(net, step, units, len(units))
             _through_network(net, out[step], units, delta, adjoint)

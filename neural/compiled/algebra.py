@@ -1,95 +1,81 @@
-"""Dense float32 building blocks that run on the calling thread, whatever BLAS is installed."""
-
-from typing import Any
+"""Dense products that run on the calling thread, whatever BLAS is installed."""
 
 import numpy as np
 
-from hjb.neural.compiled.lanes import (
-    WIDTH,
-    aligned,
-    at_least,
-    at_most,
-    lean_kernel,
-    load,
-    padded,
-    sqrt,
-    store,
-)
-from hjb.neural.compiled.tiles import ROOMY, tile
+from hjb import threads
+from hjb.neural.compiled.lanes import WIDTH, aligned, lean_kernel, load, store
+from hjb.neural.compiled.tiles import PAIR_COLUMNS, PAIR_ROWS, PRODUCT_BYTES, pairs, product
 
-_GRAM_DEPTH = 144
-_PANEL = WIDTH * (2 if ROOMY else 1)
-_SIX_BY_THREE, _FOUR_BY_THREE, _SIX_BY_TWO, _FOUR_BY_TWO = tile(6, 3), tile(4, 3), tile(6, 2), tile(4, 2)
-_TEN_BY_ONE, _SIX_BY_ONE = tile(10, 1), tile(6, 1)
-
-
-@lean_kernel
-def add_product(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
-    """c += a @ b. The rows of b and c are contiguous, and have room for whole vectors."""
-    j = 0
-    while j < c.shape[1]:
-        left = -(-(c.shape[1] - j) // WIDTH)
-        i, vectors = 0, (2 if left == 4 else min(left, 3)) if ROOMY else 1
-        while i < len(c):
-            rest = len(c) - i
-            if vectors == 1:
-                rows = 10 if ROOMY and rest > 6 and rest != 18 and not 10 < rest <= 12 else 6
-                (_TEN_BY_ONE(a, b, c, i, j) if rows == 10 else _SIX_BY_ONE(a, b, c, i, j))
-            elif rest <= 4 or 6 < rest <= 8:
-                rows = 4
-                (_FOUR_BY_TWO(a, b, c, i, j) if vectors == 2 else _FOUR_BY_THREE(a, b, c, i, j))
-            else:
-                rows = 6
-                (_SIX_BY_TWO(a, b, c, i, j) if vectors == 2 else _SIX_BY_THREE(a, b, c, i, j))
-            i += rows
-        j += vectors * WIDTH
+_GRAM_DEPTH = 128
 
 
 @lean_kernel(forceinline=True)
-def tanh(x: Any) -> Any:
-    """A minimax rational function of degree 9/8, within 3e-7 of tanh in float32."""
-    x = at_least(at_most(x, 8.0), -8.0)
-    s = x * x
-    above = 1.0 + s * (0.134437299 + s * (0.00357068239 + s * (2.18794315e-05 + s * 1.52087691e-08)))
-    below = 1.0 + s * (0.467770577 + s * (0.0261609677 + s * (0.000340978854 + s * 8.51371841e-07)))
-    return x * above / below
+def _share(left: int, most: int) -> int:
+    """The next tile's size. The last two are made alike, since a small one is slow."""
+    return most if left >= 2 * most else left if left <= most else (left + 1) >> 1
 
 
 @lean_kernel
-def activate(units: np.ndarray, squared_relu: bool) -> None:
-    for i in range(len(units)):
-        for j in range(0, units.shape[1], WIDTH):
-            x = load(units, i, j)
-            store(units, i, j, x * at_least(x, 0.0) if squared_relu else tanh(x))
-
-
-@lean_kernel(forceinline=True)
-def activation_slope(value: Any, squared_relu: bool) -> Any:
-    """From the activation's own value."""
-    return 2.0 * sqrt(value) if squared_relu else 1.0 - value * value
-
-
-def lower_gram(rows: np.ndarray, first: int, stop: int) -> np.ndarray:
-    """The lower triangle of R Rᵀ, for R = rows[:, first:stop]. What stands above it means nothing."""
-    gram = aligned(len(rows), padded(len(rows)) + _PANEL)  # the spare columns skew the cache
-    _add_lower_gram(rows, first, stop, aligned(_GRAM_DEPTH, _PANEL), aligned(len(rows), _GRAM_DEPTH), gram)
-    return gram
+def multiply(a: np.ndarray, stride: int, b: np.ndarray, c: np.ndarray, start: np.ndarray) -> None:
+    """c[i] = start[i] + Σₖ a[k·stride + i]·b[k], for b and c (rows, WIDTH). An empty `start` stands for c itself."""
+    i = 0
+    while i < len(c):
+        rows = _share(len(c) - i, PRODUCT_BYTES // c.itemsize)
+        product(a, stride, b, c, start, i, rows)
+        i += rows
 
 
 @lean_kernel
-def _add_lower_gram(
-    rows: np.ndarray, first: int, stop: int, panel: np.ndarray, slab: np.ndarray, gram: np.ndarray
+def add_outer(a: np.ndarray, i: int, rows: int, b: np.ndarray, j: int, columns: int, c: np.ndarray) -> None:
+    """c[p·columns + q] += Σₙ a[n, i + p]·b[n, j + q], lane by lane. See `tiles.pairs`."""
+    p = 0
+    while p < rows:
+        q, height = 0, _share(rows - p, PAIR_ROWS)
+        while q < columns:
+            width = _share(columns - q, PAIR_COLUMNS)
+            pairs(a, b, c, (i + p, j + q, p * columns + q, columns), (height, width))
+            q += width
+        p += height
+
+
+def gram(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Aᵀ·diag(weights)·A, for A = `columns` (depth, count) in float32."""
+    count = columns.shape[1]
+    out, panels, shares = np.empty((count, count), np.float32), np.arange(0, count, WIDTH), threads.count()
+    # Each panel is shorter than the one before, so they are dealt out back and forth.
+    turns = np.arange(len(panels)) % (2 * shares)
+    owners = np.minimum(turns, 2 * shares - 1 - turns)
+
+    def fill(owner: int) -> None:
+        own = panels[owners == owner]
+        _gram(columns, weights, own, aligned(_GRAM_DEPTH, WIDTH), aligned(len(own), count, WIDTH), out)
+
+    threads.parallel_map(fill, np.unique(owners))
+    return out
+
+
+@lean_kernel
+def _gram(
+    columns: np.ndarray,
+    weights: np.ndarray,
+    panels: np.ndarray,
+    panel: np.ndarray,
+    sums: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    count = len(rows)
-    for begin in range(first, stop, _GRAM_DEPTH):
-        depth = min(_GRAM_DEPTH, stop - begin)
-        for i in range(count):
-            source, target = rows[i, begin : begin + depth], slab[i]
+    """The columns of `out` that start at `panels`, from the diagonal down, and their mirror image."""
+    count = len(out)
+    for begin in range(0, len(columns), _GRAM_DEPTH):
+        depth = min(_GRAM_DEPTH, len(columns) - begin)
+        for n, j in enumerate(panels):
             for k in range(depth):
-                target[k] = source[k]
-        for j in range(0, count, _PANEL):
-            for lane in range(min(_PANEL, count - j)):
-                source = slab[j + lane]
-                for k in range(depth):
-                    panel[k, np.uint64(lane)] = source[k]
-            add_product(slab[j:, :depth], panel[:depth, :], gram[j:count, j : j + _PANEL])
+                if j + WIDTH <= count:
+                    store(panel, k, 0, load(columns, begin + k, j) * weights[begin + k])
+                else:
+                    for lane in range(count - j):
+                        panel[k, lane] = columns[begin + k, j + lane] * weights[begin + k]
+            multiply(columns[begin][j:], count, panel[:depth], sums[n][j:], weights[:0])
+    for n, j in enumerate(panels):
+        for i in range(j, count):
+            for lane in range(min(WIDTH, i - j + 1)):
+                out[i, j + lane] = out[j + lane, i] = sums[n, i, lane]

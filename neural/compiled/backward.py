@@ -1,110 +1,77 @@
 """The kernel that pulls scores on the network's outputs back to its weights.
 
-It takes one path at a time, with the steps as rows and the units along the last axis. The hidden layers are
-computed again, which costs less than a trip to memory for them.
+Each lane sums over the steps of its own path, which gives the rows of the Jacobian. For a gradient, the paths of
+many vectors share the lanes. The hidden layers are computed again, which costs no more than a trip to memory.
 """
+
+from itertools import pairwise, product
 
 import numpy as np
 
-from hjb.neural.compiled.algebra import activate, activation_slope, add_product
-from hjb.neural.compiled.lanes import WIDTH, aligned, lean_kernel, load, store
-from hjb.neural.compiled.packing import AT, CLOSES, COLUMNS, ROWS, SOURCE, TARGET, TRANSPOSED_AT, Packed
+from hjb import threads
+from hjb.neural.compiled.algebra import add_outer
+from hjb.neural.compiled.lanes import WIDTH, aligned, lean_kernel, load, masked, prefetch, store
+from hjb.neural.compiled.layers import evaluate, propagate
+from hjb.neural.compiled.packing import AT, COLUMNS, ROWS, SOURCE, TARGET, Packed
+from hjb.neural.compiled.tiles import NATIVE
 
-_STEPS_AT_ONCE = 54
-
-
-@lean_kernel(forceinline=True)
-def _load_path(
-    net: Packed,
-    first: int,
-    inputs: np.ndarray,
-    scores: np.ndarray,
-    factor: float,
-    units: np.ndarray,
-    delta: np.ndarray,
-) -> None:
-    """Set up the rows of `units` and `delta` from one path's `inputs` and `scores`, both (steps, size)."""
-    size, to_shift, to_noise = len(net.partner), np.float32(factor * net.amplitude), np.float32(factor)
-    for n in range(len(units)):
-        for j in range(net.hidden_at, net.output_at, WIDTH):
-            store(units, n, j, load(net.bias, first + n, j))
-        for j in range(net.hidden_at, delta.shape[1], WIDTH):
-            store(delta, n, j, 0.0)
-        time, state, output = units[n], units[n, net.state_at :], delta[n, net.output_at :]
-        for i in range(net.time.shape[1]):
-            time[i] = net.time[first + n, i]
-        for i in range(inputs.shape[1]):
-            state[i] = inputs[n, i]
-        for j in range(size):
-            output[j] = to_shift * scores[n, j]
-        if net.affine:
-            common = np.float32(0)
-            for j in range(size):
-                gain = output[j] * state[np.uint64(net.partner[j])]
-                output[np.uint64(size + j)], common = gain, common + gain
-            delta[n, net.common_at] = common
-        for j in range(size, scores.shape[1]):
-            output[np.uint64(size + j)] = to_noise * scores[n, np.uint64(j)]
+_DEPTH = 16
+"""Steps of vectors that go into the weights' sums at once."""
+_VECTORS_IN_A_PART = 32
+_PARTS_IN_TIME = 8
 
 
-@lean_kernel(forceinline=True)
-def _add_gradient(net: Packed, units: np.ndarray, delta: np.ndarray, gradient: np.ndarray) -> None:
-    for link in net.links:
-        source, target = (
-            slice(link[SOURCE], link[SOURCE] + link[ROWS]),
-            slice(link[TARGET], link[TARGET] + link[COLUMNS]),
-        )
-        if link[SOURCE] >= net.state_at and link[TARGET] < net.output_at:
-            add_product(units[:, source], net.weights[link[AT] : link[AT] + link[ROWS], :], units[:, target])
-        if link[CLOSES]:
-            activate(units[:, target], net.squared_relu)
-    for link in net.links[::-1]:
-        source, target = (
-            slice(link[SOURCE], link[SOURCE] + link[ROWS]),
-            slice(link[TARGET], link[TARGET] + link[COLUMNS]),
-        )
-        if link[CLOSES]:
-            for n in range(len(units)):
-                for j in range(target.start, target.stop, WIDTH):
-                    store(
-                        delta, n, j, load(delta, n, j) * activation_slope(load(units, n, j), net.squared_relu)
-                    )
-        add_product(
-            units[:, source].T, delta[:, target], gradient[link[AT] : link[AT] + link[ROWS], : link[COLUMNS]]
-        )
-        if link[SOURCE] >= net.hidden_at:
-            at = link[TRANSPOSED_AT]
-            add_product(delta[:, target], net.transposed[at : at + link[COLUMNS], :], delta[:, source])
+def gradient(net: Packed, inputs: np.ndarray, scores: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """(P,) Σₙ scoreₙ·∂outputₙ/∂θ, summed over the paths with their `factors` (vectors, WIDTH).
+
+    `inputs` and `scores` are as in `Trace`. A path whose factor is 0 is left out, whatever it holds. The parts of the
+    sum do not depend on the threads.
+    """
+    vectors, steps = inputs.shape[:2]
+    edges = np.linspace(0, steps, min(steps, _PARTS_IN_TIME) + 1).astype(int).tolist()
+
+    def part(corner: tuple[int, tuple[int, int]]) -> np.ndarray:
+        own, sums = slice(corner[0], corner[0] + _VECTORS_IN_A_PART), aligned(len(net.weights), NATIVE)
+        _pull_back(net, inputs[own], scores[own], factors[own], *corner[1], *_scratch(net), sums)
+        return sums @ np.ones(NATIVE, np.float32)
+
+    return np.sum(
+        threads.parallel_map(part, product(range(0, vectors, _VECTORS_IN_A_PART), pairwise(edges))), 0
+    )
 
 
-@lean_kernel(forceinline=True)
-def _flush(net: Packed, gradient: np.ndarray, out: np.ndarray) -> None:
-    """Move the padded `gradient` to the flat `out`, and leave zeros."""
-    done = 0
-    for link in net.links:
-        for row in range(link[AT], link[AT] + link[ROWS]):
-            source, target = gradient[row], out[done:]
-            for j in range(link[COLUMNS]):
-                target[j] = source[j]
-            for j in range(0, link[COLUMNS], WIDTH):
-                store(gradient, row, j, 0.0)
-            done += link[COLUMNS]
-
-
-def pull_back(
+def jacobian(
     net: Packed, inputs: np.ndarray, scores: np.ndarray, factors: np.ndarray, out: np.ndarray
 ) -> None:
-    """Σₙ scoreₙ·∂outputₙ/∂θ for each path, times its factor.
+    """The terms of `gradient`, each in its column of `out` (P, paths)."""
 
-    `inputs` and `scores` are as in `Trace`. `out` is (paths, parameters), or (1, parameters) for the sum.
-    A path whose factor is 0 is left out, whatever it holds.
-    """
-    steps = inputs.shape[1]
-    chunk = -(-steps // -(-steps // _STEPS_AT_ONCE))
-    chunk += -chunk % 6
-    # An odd number of vectors in a row spreads a column over the cache.
-    units, delta = aligned(2, chunk, net.bias.shape[1] | WIDTH)
-    _pull_back(net, inputs, scores, factors, units, delta, aligned(*net.weights.shape), out)
+    def part(vector: int) -> None:
+        own, sums = slice(vector, vector + 1), aligned(len(net.weights), WIDTH)
+        _pull_back(net, inputs[own], scores[own], factors[own], 0, inputs.shape[1], *_scratch(net), sums)
+        target = out[:, vector * WIDTH : (vector + 1) * WIDTH]
+        target[:] = sums[:, : target.shape[1]]
+
+    threads.parallel_map(part, range(len(inputs)))
+
+
+def _scratch(net: Packed) -> list[np.ndarray]:
+    """An odd number of rows spreads the same row of all steps over the cache."""
+    sizes = net.output_at, net.bias.shape[1], net.time.shape[1], net.bias.shape[1]
+    return [aligned(_DEPTH, rows | 1, WIDTH) for rows in sizes]
+
+
+@lean_kernel(forceinline=True)
+def _add_links(links: np.ndarray, units: np.ndarray, delta: np.ndarray, depth: int, sums: np.ndarray) -> None:
+    for link in links:
+        source = max(0, link[SOURCE])
+        add_outer(units[:depth], source, link[ROWS], delta, link[TARGET], link[COLUMNS], sums[link[AT] :])
+
+
+@lean_kernel(forceinline=True)
+def _prefetch(rows: np.ndarray) -> None:
+    for i in range(len(rows)):
+        for lane in range(0, WIDTH, 16):
+            prefetch(rows, i, lane)
 
 
 @lean_kernel
@@ -113,19 +80,41 @@ def _pull_back(
     inputs: np.ndarray,
     scores: np.ndarray,
     factors: np.ndarray,
+    first_step: int,
+    stop_step: int,
     units: np.ndarray,
     delta: np.ndarray,
-    gradient: np.ndarray,
-    out: np.ndarray,
+    time: np.ndarray,
+    step_delta: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    steps, chunk = inputs.shape[1], len(units)
-    for path in range(len(factors)):
-        vector, lane = divmod(path, WIDTH)
-        for first in range(0, steps if factors[path] else 0, chunk):
-            stop = min(first + chunk, steps)
-            rows = slice(stop - first)
-            state, score = inputs[vector, first:stop, :, lane], scores[vector, first:stop, :, lane]
-            _load_path(net, first, state, score, factors[path], units[rows], delta[rows])
-            _add_gradient(net, units[rows], delta[rows], gradient)
-        if len(out) > 1 or path == len(factors) - 1:
-            _flush(net, gradient, out[min(path, len(out) - 1)])
+    """The time features are the same for all paths, so they meet the sum of a step's `delta`."""
+    size, slot, shared = len(net.partner), 0, len(inputs) > 1
+    for step in range(first_step, stop_step):
+        turn, last = (step - first_step) % _DEPTH, step == stop_step - 1
+        for vector in range(len(inputs)):
+            factor, values, slopes = load(factors, vector, 0), units[slot], delta[slot]
+            for i in range(inputs.shape[2]):
+                store(values, i, 0, masked(load(inputs[vector, step], i, 0), factor))
+            following = (vector + 1, step) if vector + 1 < len(inputs) else (0, min(step + 1, stop_step - 1))
+            _prefetch(inputs[following])
+            evaluate(net, step, values, net.output_at)
+            for j in range(scores.shape[2]):
+                score = masked(load(scores[vector, step], j, 0), factor) * factor
+                store(slopes, net.output_at + (j if j < size else size + j), 0, score)
+            propagate(net, values, slopes, net.hidden_at)
+            _prefetch(scores[following])
+            if shared:
+                total = step_delta[turn]
+                for i in range(net.hidden_at, len(total)):
+                    store(
+                        total, i, 0, load(slopes, i, 0) + load(total, i, 0) if vector else load(slopes, i, 0)
+                    )
+            slot += 1
+            if slot == _DEPTH or (last and vector == len(inputs) - 1):
+                _add_links(net.links, units, delta, slot, sums)
+                slot = 0
+        for i in range(net.time.shape[1]):
+            store(time[turn], i, 0, net.time[step, i])
+        if turn == _DEPTH - 1 or last:
+            _add_links(net.time_links, time, step_delta if shared else delta, turn + 1, sums)

@@ -9,18 +9,16 @@ from torch import Tensor
 from hjb import threads
 from hjb.neural.adjoints import terminal_slope
 from hjb.neural.batch import Batch
+from hjb.neural.compiled import backward
 from hjb.neural.compiled.adjoint import carry_back
-from hjb.neural.compiled.backward import pull_back
 from hjb.neural.compiled.dynamics import Dynamics
 from hjb.neural.compiled.forward import Trace, scratch_for
 from hjb.neural.compiled.lanes import WIDTH, padded
-from hjb.neural.compiled.packing import COLUMNS, ROWS, Packed
+from hjb.neural.compiled.packing import Packed
 from hjb.neural.detours import Detours
 from hjb.neural.exploration import factors_of
 from hjb.neural.paths import Paths
 from hjb.problem import Problem
-
-_AT_ONCE = 2 * WIDTH
 
 
 def _by_step(kept: np.ndarray, count: int) -> Tensor:
@@ -38,6 +36,11 @@ def _by_vector(values: Tensor) -> np.ndarray:
     steps, count, size = values.shape
     whole = torch.nn.functional.pad(values, (0, 0, 0, padded(count) - count)) if count % WIDTH else values
     return whole.reshape(steps, -1, WIDTH, size).permute(1, 0, 3, 2).contiguous().numpy()
+
+
+def _factors(values: Tensor) -> np.ndarray:
+    """One for each path, as (vectors, WIDTH)."""
+    return _by_vector(values.float()[None, :, None])[:, 0, 0]
 
 
 class CompiledBatch(Batch):
@@ -116,11 +119,12 @@ class CompiledBatch(Batch):
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
         terms = [self._scores(name, slope) for name, slope in slopes.items()]
         if len(terms) > 1 and len({scores.shape for scores, _ in terms}) == 1:  # one pass serves them all
-            weights = [_by_vector(factors.float()[None, :, None]) for _, factors in terms]
+            weights = [_factors(factors)[:, None, None] for _, factors in terms]
             with np.errstate(all="ignore"):
                 merged: Any = sum(scores * weight for (scores, _), weight in zip(terms, weights, strict=True))
             terms = [(merged, torch.stack([factors for _, factors in terms]).any(0))]
-        return torch.stack([self._pull(*term, separate=False).sum(0) for term in terms]).sum(0)
+        parts = [backward.gradient(self._net, self._trace.inputs, scores, _factors(f)) for scores, f in terms]
+        return torch.from_numpy(np.sum(parts, 0))
 
     def _scores(self, leaf: str, slope: Tensor) -> tuple[np.ndarray, Tensor]:
         """A leaf's share of the gradient, as scores on the network's outputs and a factor for each path."""
@@ -133,19 +137,6 @@ class CompiledBatch(Batch):
         return self._carried(False, 1.0), -slope
 
     def jacobian(self, used: Tensor) -> Tensor:
-        return self._pull(self._trace.scores, used, separate=True)
-
-    def _pull(self, scores: np.ndarray, weights: Tensor, *, separate: bool) -> Tensor:
-        """A row for each path, or for each block of a fixed size, so that sums do not depend on the threads."""
-        size, factors = _AT_ONCE, weights.double().contiguous().numpy()
-        starts, links = range(0, len(factors), size), self._net.links
-        out = torch.empty(len(factors) if separate else len(starts), int(links[:, ROWS] @ links[:, COLUMNS]))
-        rows = out.numpy()
-
-        def pull(first: int) -> None:
-            paths, vectors = slice(first, first + size), slice(first // WIDTH, (first + size) // WIDTH)
-            target = rows[paths] if separate else rows[first // size][None]
-            pull_back(self._net, self._trace.inputs[vectors], scores[vectors], factors[paths], target)
-
-        threads.parallel_map(pull, starts)
-        return out
+        out = np.empty((len(self._net.weights), len(used)), np.float32)
+        backward.jacobian(self._net, self._trace.inputs, self._trace.scores, _factors(used), out)
+        return torch.from_numpy(out).T

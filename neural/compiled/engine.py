@@ -1,9 +1,6 @@
 """The compiled engine: the built-in network on the CPU, in blocks of paths on a pool of threads."""
 
 from collections.abc import Callable
-from functools import reduce
-from itertools import pairwise
-from operator import iadd
 
 import numpy as np
 import torch
@@ -11,7 +8,7 @@ from torch import Tensor
 
 from hjb import threads
 from hjb.neural.batch import Batch, Ends, Engine
-from hjb.neural.compiled.algebra import lower_gram
+from hjb.neural.compiled.algebra import gram
 from hjb.neural.compiled.batch import CompiledBatch
 from hjb.neural.compiled.dynamics import Dynamics
 from hjb.neural.compiled.forward import Block, Trace, advance, scratch_for
@@ -26,7 +23,6 @@ from hjb.problem import Problem
 _NO_TRACE = Trace(*[np.empty((0, 0, 0, WIDTH), np.float32)] * 4)
 _NOTHING = np.empty((0, 0))
 _BLOCK_NUMBERS = 1 << 15
-_GRAM_PARTS = 4
 
 
 class CompiledEngine(Engine):
@@ -58,7 +54,7 @@ class CompiledEngine(Engine):
     ) -> Batch:
         net, vectors, size = self._pack(gain), padded(count) // WIDTH, problem.noise_dim
         if len(self._trace.inputs) != vectors:  # reused, since fresh pages cost as much as the arithmetic
-            sizes = self.network.architecture.sizes["state"], size, size, size * (2 if net.noise_slope else 1)
+            sizes = net.hidden_at, size, size, size * (2 if net.noise_slope else 1)
             self._trace = Trace(*(aligned(vectors, self.steps, rows, WIDTH) for rows in sizes))
         given = None if self.sampling_control is None else torch.empty(self.steps, vectors * WIDTH, size)
         sums, final = self._run(net, problem, stream, count, self._trace, gain, starts, given, detours)
@@ -71,11 +67,8 @@ class CompiledEngine(Engine):
         )
         return Ends(log_ratio - work, work, final)
 
-    def gram(self, jacobian: Tensor) -> Tensor:
-        rows, edges = jacobian.numpy(), np.linspace(0, jacobian.shape[1], _GRAM_PARTS + 1).astype(int)
-        parts = threads.parallel_map(lambda span: lower_gram(rows, *span), pairwise(edges))
-        lower = torch.from_numpy(reduce(iadd, parts))[:, : len(rows)].tril()
-        return lower + lower.tril(-1).T
+    def gram(self, jacobian: Tensor, prior: Tensor) -> Tensor:
+        return torch.from_numpy(gram(jacobian.T.contiguous().numpy(), prior.contiguous().numpy()))
 
     def _run(
         self,

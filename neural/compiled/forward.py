@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hjb.neural.compiled.algebra import activate, add_product, tanh
 from hjb.neural.compiled.lanes import (
     WIDTH,
     aligned,
@@ -14,11 +13,11 @@ from hjb.neural.compiled.lanes import (
     lean_kernel,
     load,
     single,
-    sqrt,
     store,
 )
+from hjb.neural.compiled.layers import evaluate, set_inputs, tanh
 from hjb.neural.compiled.noise import draw
-from hjb.neural.compiled.packing import AT, CLOSES, COLUMNS, ROWS, SOURCE, TARGET, Packed
+from hjb.neural.compiled.packing import Packed
 from hjb.neural.compiled.tape import Tape, fresh_rows, play
 from hjb.neural.detours import Detours
 from hjb.neural.exploration import Factors
@@ -66,29 +65,6 @@ class Trace(NamedTuple):
     scores: np.ndarray
 
 
-@lean_kernel(forceinline=True)
-def evaluate(net: Packed, step: int, x: np.ndarray, units: np.ndarray) -> None:
-    """Fill `units` (units, WIDTH) up to the output, for the states in the first rows of `x`."""
-    dim, total = len(net.centre), single(0.0)
-    for i in range(dim):
-        z = single((load(x, i, 0) - net.centre[i]) * net.inverse_scale[i])
-        store(units, net.state_at + i, 0, z)
-        total += z * z
-    if net.affine:
-        store(units, net.state_at + dim, 0, 4.0 * (sqrt(total * (1 / dim) + 0.1) - 1.0))
-    for link in net.links:
-        target = units[link[TARGET] : link[TARGET] + link[COLUMNS], :]
-        if link[SOURCE] >= net.state_at:
-            matrix = net.weights[link[AT] : link[AT] + link[ROWS], : link[COLUMNS]]
-            add_product(matrix.T, units[link[SOURCE] : link[SOURCE] + link[ROWS], :], target)
-        else:
-            bias = net.bias[step, link[TARGET] :]
-            for i in range(len(target)):
-                store(target, i, 0, bias[i])
-        if link[CLOSES]:
-            activate(target, net.squared_relu)
-
-
 @lean_kernel
 def advance(
     net: Packed,
@@ -118,7 +94,8 @@ def advance(
         for i in range(len(fed)):
             store(rows, dim + 1 + size + i, 0, load(fed, i, lane))
         for step in range(first_step, stop_step):
-            evaluate(net, step, rows, units)
+            set_inputs(net, rows, units)
+            evaluate(net, step, units, len(units))
             draw(block.streams, lane, block.merged, normals, 0)
             own = sampled = away = single(0.0)
             if detours.window.size:
@@ -129,8 +106,8 @@ def advance(
             for j in range(size):
                 u = load(units, net.output_at + j, 0)
                 if net.affine:
-                    gain = load(units, net.output_at + size + j, 0) + load(units, net.common_at, 0)
-                    u += gain * load(units, net.state_at + net.partner[j], 0)
+                    gain = load(units, net.output_at + size + j, 0) + load(units, len(units) - 1, 0)
+                    u += gain * load(units, net.partner[j], 0)
                 u *= net.amplitude
                 normal = load(normals, j, 0)
                 increment, v = normal * math.sqrt(dt), u
@@ -162,7 +139,7 @@ def advance(
                     store(trace.scores[vector, step], j, 0, score)
             if len(trace.inputs):
                 for i in range(trace.inputs.shape[2]):
-                    store(trace.inputs[vector, step], i, 0, load(units, net.state_at + i, 0))
+                    store(trace.inputs[vector, step], i, 0, load(units, i, 0))
             store(rows, dim, 0, step * dt)
             play(tape.runs, tape.operands, tape.matrices, rows)
             cost = load(rows, tape.results[2 * dim], 0) * (easing.cost * dt)

@@ -12,14 +12,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from hjb.kernels import kernel
 
-WIDTH = 16
+ROOMY = bool(binding.get_host_cpu_features().get("avx512f"))
+"""Whether there are 32 registers of 16 float32. Otherwise we count on 16 of 8."""
+WIDTH = 32 if ROOMY else 16
+"""Two registers, which halves what loops and calls cost for each path."""
 
 lean_kernel = partial(kernel, _nrt=False)
 """A kernel that allocates nothing and so counts no references, which threads would otherwise fight over."""
@@ -90,6 +93,21 @@ def store(typing: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
         builder.store(lanes, _address(context, builder, signature, args), align=4)
 
     return types.void(array, row, column, value), emit
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, row: Any, column: Any) -> Any:
+    """Start to bring the cache line of `array[row, column]` near."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        options = [ir.IntType(32)(n) for n in (0, 2, 1)]  # to read, into the second level, as data
+        kind = ir.FunctionType(ir.VoidType(), [part.type for part in (pointer, *options)])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [pointer, *options]
+        )
+
+    return types.void(array, row, column), emit
 
 
 def _converter(dtype: Any) -> Any:
@@ -165,5 +183,11 @@ def at_least(value: Any, bound: Any) -> Any:
     return max(value, bound)
 
 
+def masked(value: Any, mask: Any) -> Any:
+    """`value`, or 0 where `mask` is 0."""
+    return value if mask else 0.0
+
+
+_define(masked, lambda builder, a, b: builder.select(builder.fcmp_ordered("==", b, b.type(None)), b, a))
 _define(at_most, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
 _define(at_least, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))

@@ -5,28 +5,29 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from hjb.neural.compiled.lanes import aligned, padded
 from hjb.neural.network import Network
 
 # The columns of `Packed.links`.
-SOURCE, ROWS, TARGET, COLUMNS, AT, TRANSPOSED_AT, CLOSES = range(7)
+SOURCE, ROWS, TARGET, COLUMNS, AT, OPENS, CLOSES, LAST_USE = range(8)
 
 
 class Packed(NamedTuple):
-    """All units stand in one row: time, state, first, second, output. Each group starts on a whole vector.
+    """All units stand in one row: state, first, second, output.
 
     Attributes:
-        links: For each link, the columns above. `CLOSES` marks the last link into a hidden layer.
-        weights: Link i's matrix starts at row `links[i, AT]`, and is padded with zeros.
-        transposed: The same for the transposes, from row `links[i, TRANSPOSED_AT]`.
+        links: For each link between those, the columns above. `OPENS` marks the first link into a layer, `CLOSES`
+            the last into a hidden one, and `LAST_USE` the last from its source.
+        time_links: The same for the links from the time features.
+        weights: θ. A link's matrix starts at its `AT`.
+        transposed: The same with each matrix transposed.
         time: (steps, features) The time features.
-        bias: (steps, units) What the time features add to each unit.
-        state_at, hidden_at, output_at: Where the groups start.
-        common_at: The unit of the common gain.
+        bias: (steps + 1, units) What they add to each unit. The last row is zero.
+        hidden_at, output_at: Where the groups start. The last unit is the common gain.
         noise_bound, noise_slope: 0 to leave the noise as it is.
     """
 
     links: np.ndarray
+    time_links: np.ndarray
     weights: np.ndarray
     transposed: np.ndarray
     time: np.ndarray
@@ -34,10 +35,8 @@ class Packed(NamedTuple):
     centre: np.ndarray
     inverse_scale: np.ndarray
     partner: np.ndarray
-    state_at: int
     hidden_at: int
     output_at: int
-    common_at: int
     amplitude: float
     noise_bound: float
     noise_slope: float
@@ -50,22 +49,19 @@ class Packer:
 
     def __init__(self, network: Network, horizon: float, steps: int, noise_scale: bool) -> None:
         self.network, shape = network, network.architecture
-        edges = np.cumsum([0, *map(padded, shape.sizes.values())])
-        self.at, self.units = dict(zip(shape.sizes, map(int, edges), strict=False)), int(edges[-1])
-        self.links = np.zeros((len(shape.links), 7), np.int64)
-        at = transposed_at = 0
-        for i, link in enumerate(shape.links):
-            closes = link.target != "output" and shape.links[i + 1].target != link.target
-            self.links[i] = (
-                self.at[link.source],
-                link.rows,
-                self.at[link.target],
-                link.columns,
-                at,
-                transposed_at,
-                closes,
-            )
-            at, transposed_at = at + link.rows, transposed_at + link.columns
+        edges = (np.cumsum([0, *shape.sizes.values()]) - shape.sizes["time"]).tolist()
+        self.at, self.units = dict(zip(shape.sizes, edges, strict=False)), edges[-1]
+        table = []
+        order: list[np.ndarray] = []
+        for i, (source, target, rows, columns) in enumerate(shape.links):
+            at, later = sum(map(len, order)), shape.links[i + 1 :]
+            opens = shape.links[i - 1].source == "time"
+            closes = target != "output" and later[0].target != target
+            last_use = all(link.source != source for link in later)
+            table.append((self.at[source], rows, self.at[target], columns, at, opens, closes, last_use))
+            order.append(at + np.arange(rows * columns).reshape(rows, columns).T.ravel())
+        links, self.order = np.array(table, np.int64), np.concatenate(order)
+        self.links, self.time_links = links[links[:, SOURCE] >= 0], links[links[:, SOURCE] < 0]
         self.time = network.time_features(
             torch.arange(steps, dtype=torch.float64) * (horizon / steps)
         ).numpy()
@@ -74,30 +70,23 @@ class Packer:
         )
 
     def __call__(self, gain: float = 1.0) -> Packed:
-        network, links = self.network, self.links
-        weights = aligned(links[:, ROWS].sum(), padded(links[:, COLUMNS].max()))
-        transposed = aligned(links[:, COLUMNS].sum(), padded(links[:, ROWS].max()))
-        from_time = np.zeros((self.time.shape[1], self.units), np.float32)
-        flat = network.weights.detach().numpy()
-        for source, rows, target, columns, at, transposed_at, _ in links.tolist():
-            matrix, flat = flat[: rows * columns].reshape(rows, columns), flat[rows * columns :]
-            weights[at : at + rows, :columns] = matrix
-            transposed[transposed_at : transposed_at + columns, :rows] = matrix.T
-            if source == self.at["time"]:
-                from_time[:rows, target : target + columns] = matrix
+        network, weights = self.network, self.network.weights.detach().numpy().copy()
+        bias = np.zeros((len(self.time) + 1, self.units), np.float32)
+        for _, rows, target, columns, at, *_ in self.time_links.tolist():
+            matrix = weights[at : at + rows * columns].reshape(rows, columns)
+            bias[:-1, target : target + columns] = self.time[:, :rows] @ matrix
         return Packed(
-            links,
+            self.links,
+            self.time_links,
             weights,
-            transposed,
+            weights[self.order],
             self.time,
-            np.matmul(self.time, from_time, out=aligned(len(self.time), self.units)),
+            bias,
             network.centre.numpy(),
             1 / network.scale.numpy(),
             network.partner.numpy(),
-            self.at["state"],
             self.at["first"],
             self.at["output"],
-            self.at["output"] + network.architecture.sizes["output"] - 1,
             gain * float(network.amplitude),
             *self.noise_rule,
             network.architecture.affine,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hjb.formula.graph import Node, in_order
-from hjb.neural.compiled.algebra import add_product
+from hjb.neural.compiled.algebra import multiply
 from hjb.neural.compiled.lanes import WIDTH, aligned, lean_kernel, load, sqrt, store
 
 MOST_ROWS = 200_000
@@ -32,7 +32,7 @@ class Tape(NamedTuple):
     Attributes:
         runs: (runs, 3) An operation, and the first and the stop of the rows that it fills.
         operands: (rows, 3) The rows that a row is computed from. For a product: the first and stop of its source,
-            and the first row of its matrix in `matrices`.
+            and where its matrix starts in `matrices`.
         values: (rows,) The constants.
         results: The rows of the results, end to end.
     """
@@ -83,7 +83,7 @@ class _Writer:
                 return args[0][node.data]
             case "linear":
                 at = sum(map(len, self.matrices))
-                self.matrices.append(node.data.T)
+                self.matrices.append(node.data.ravel())
                 sources = (
                     self.rows(len(part), "copy", [part]) for part in args[0].reshape(-1, len(node.data))
                 )
@@ -108,14 +108,11 @@ def record(inputs: Sequence[Node], results: Sequence[Node]) -> Tape:
         for node in in_order(result):
             if node not in rows:
                 rows[node] = writer.write(node, [rows[arg] for arg in node.args])
-    widest = max((matrix.shape[1] for matrix in writer.matrices), default=0)
     return Tape(
         np.array(writer.runs, np.int64).reshape(-1, 3),
         np.concatenate(writer.operands),
         np.concatenate(writer.values).astype(np.float64),
-        np.concatenate(
-            [np.empty((0, widest)), *(np.pad(m, [(0, 0), (0, widest - m.shape[1])]) for m in writer.matrices)]
-        ),
+        np.concatenate([np.empty(0), *writer.matrices]),
         np.concatenate([rows[result] for result in results]).astype(np.uint32),
     )
 
@@ -162,7 +159,7 @@ def play(runs: np.ndarray, operands: np.ndarray, matrices: np.ndarray, rows: np.
             )
             for row in range(first, stop):
                 store(rows, row, 0, 0.0)
-            add_product(matrices[at : at + stop - first], rows[begin:end], rows[first:stop])
+            multiply(matrices[at:], stop - first, rows[begin:end], rows[first:stop], matrices[:0])
         elif op < LINEAR:
             for row in range(first, stop):
                 a, b = load(rows, operands[row, 0], 0), load(rows, operands[row, 1], 0)

@@ -97,7 +97,8 @@ def test_paths_gradients_and_jacobians_agree(name, options):
     starts = np.random.default_rng(0).normal(size=(COUNT, 3))
     assert_alike(*(outcome(engine, problem, starts=starts) for engine in engines))
     rows = [engine.batch(problem, STREAM, COUNT).jacobian(used) for engine in engines]
-    assert_alike(*([jacobian, engine.gram(jacobian)] for engine, jacobian in zip(engines, rows, strict=True)))
+    prior = torch.linspace(1, 3, len(network.weights))
+    assert_alike(*([part, engine.gram(part, prior)] for engine, part in zip(engines, rows, strict=True)))
 
 
 @pytest.mark.parametrize("noise_scale", [False, True])
