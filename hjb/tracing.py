@@ -19,7 +19,7 @@ from hjb.formula import Node, graph
 from hjb.formula.aten import RULES
 from hjb.problem import Problem
 
-_MOVES = {
+MOVES = {
     "cat",
     "stack",
     "index",
@@ -31,15 +31,15 @@ _MOVES = {
     "repeat",
     "diag_embed",
 }
-_MOVES |= {"select_backward", "slice_backward", "tril", "triu"}
+MOVES |= {"select_backward", "slice_backward", "tril", "triu"}
 _BLIND = {"_unsafe_view", "squeeze", "unsqueeze", "t", "zeros_like", "ones_like", "empty_like", "full_like"}
 _BLIND |= {"new_zeros", "new_ones", "new_empty", "new_full"}
 _EXITS = {"numpy", "__array__", "__dlpack__", "tolist", "data_ptr", "untyped_storage"}
 _MOST_OPERATIONS = 5000
 
 
-class _Untraceable(Exception):
-    pass
+class Untraceable(Exception):
+    """No formula can stand for the function."""
 
 
 def formula_of(coefficient: Coefficient, problem: Problem) -> Node | None:
@@ -47,12 +47,12 @@ def formula_of(coefficient: Coefficient, problem: Problem) -> Node | None:
     if coefficient.node is not None:
         return coefficient.node
     x, t = torch.tensor(problem.start)[None], torch.tensor(0.0, dtype=torch.float64)
-    tracer = _Tracer()
+    tracer = Tracer()
     tracer.bind(x, problem.x)
     tracer.bind(t, problem.t)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            with _Guard(), tracer:
+            with Guard(tracer), tracer:
                 values = coefficient.compact(x, t)
             flat = tracer.node_of(values)
             node = graph.gather(flat, np.resize(flat.positions, coefficient.shape))
@@ -61,30 +61,53 @@ def formula_of(coefficient: Coefficient, problem: Problem) -> Node | None:
         return None
 
 
+def probe_states(problem: Problem, count: int) -> np.ndarray:
+    """(count, dim) States near the start and far from it, on which a trace is checked."""
+    reach = np.abs(problem.diffusion.entries(problem.start[None], 0.0)).max() * problem.horizon**0.5 or 1.0
+    offsets = np.random.default_rng(0).standard_normal((count, problem.dim))
+    return problem.start + reach * offsets * np.geomspace(0.1, 5, count)[:, None]
+
+
+def alike(ours: np.ndarray, theirs: np.ndarray, tolerance: float = 1e-5) -> bool:
+    """Whether two sets of values for each state agree, to a `tolerance` of that state's largest or of a usual one."""
+    ours, theirs = ours.reshape(len(ours), -1), theirs.reshape(len(theirs), -1)
+    size = np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max(1, keepdims=True)
+    slack = tolerance * np.maximum(size, np.median(size))
+    return bool(np.isclose(ours, theirs, rtol=0, atol=slack, equal_nan=True).all())
+
+
 @np.errstate(all="ignore")
 def _agree(first: Coefficient, second: Coefficient, problem: Problem) -> bool:
-    reach = np.abs(problem.diffusion.entries(problem.start[None], 0.0)).max() * problem.horizon**0.5 or 1.0
-    offsets = np.random.default_rng(0).standard_normal((24, problem.dim)) * np.geomspace(0.1, 5, 24)[:, None]
-    for share in (0.0, 0.37, 0.93):
-        ours, theirs = (c(problem.start + reach * offsets, share * problem.horizon) for c in (first, second))
-        size = np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).reshape(24, -1).max(1)
-        slack = 1e-5 * np.maximum(size, np.median(size)).reshape(-1, *[1] * len(first.shape))
-        if not np.isclose(ours, theirs, rtol=0, atol=slack, equal_nan=True).all():
-            return False
-    return True
+    states, times = probe_states(problem, 24), (share * problem.horizon for share in (0.0, 0.37, 0.93))
+    return all(alike(first(states, t), second(states, t)) for t in times)
 
 
-class _Guard(TorchFunctionMode):
+class Guard(TorchFunctionMode):
+    """Stops traced numbers from leaving torch."""
+
+    def __init__(self, tracer: "Tracer") -> None:
+        super().__init__()
+        self.tracer = tracer
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(function, "__name__", "") in _EXITS:
-            raise _Untraceable
+        if getattr(function, "__name__", "") in _EXITS and self.tracer.is_traced(args):
+            raise Untraceable
         return function(*args, **kwargs or {})
 
 
-class _Tracer(TorchDispatchMode):
+class Watcher(TorchDispatchMode):
+    """Sees each of torch's elementary operations."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # else torch imports its compiler, which takes seconds
+
+
+class Tracer(Watcher):
     """Beside each tensor's memory it keeps which entry of which node every number is.
 
-    Views and writes in place thus need no rules of their own.
+    Views and writes in place thus need no rules of their own. `numbers` stands in for plain numbers among the next
+    operation's arguments, by their position.
     """
 
     def __init__(self) -> None:
@@ -92,10 +115,7 @@ class _Tracer(TorchDispatchMode):
         self.nodes: list[Node] = []
         self.firsts = [0]
         self.shadows: dict[int, tuple[Tensor, np.ndarray]] = {}
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # else torch imports its compiler, which takes seconds
+        self.numbers: dict[int, Node] = {}
 
     def _entries(self, tensor: Tensor) -> np.ndarray:
         """A writable view of the numbers' identities, which are −1 for constants."""
@@ -105,9 +125,9 @@ class _Tracer(TorchDispatchMode):
         shadow = self.shadows[storage.data_ptr()][1][tensor.storage_offset() :]
         return np.lib.stride_tricks.as_strided(shadow, tensor.shape, [8 * step for step in tensor.stride()])
 
-    def _is_traced(self, value: Any) -> bool:
+    def is_traced(self, value: Any) -> bool:
         if isinstance(value, list | tuple):
-            return any(map(self._is_traced, value))
+            return any(map(self.is_traced, value))
         known = isinstance(value, Tensor) and value.untyped_storage().data_ptr() in self.shadows
         return known and bool((self._entries(value) >= 0).any())
 
@@ -120,11 +140,19 @@ class _Tracer(TorchDispatchMode):
         self.nodes.append(node)
         self.firsts.append(self.firsts[-1] + node.size)
         if len(self.nodes) > _MOST_OPERATIONS:
-            raise _Untraceable
+            raise Untraceable
+
+    def constants(self, tensor: Tensor) -> Node:
+        """What stands for the entries that are not traced."""
+        return graph.constant(tensor.detach().double().numpy().copy())
+
+    def is_blind(self, function: Any) -> bool:
+        """Whether an operation computes nothing from its arguments' entries."""
+        return function.is_view or function.overloadpacket.__name__.removesuffix("_") in _BLIND
 
     def node_of(self, tensor: Tensor) -> Node:
-        values = graph.constant(tensor.detach().double().numpy().copy())
-        if not self._is_traced(tensor):
+        values = self.constants(tensor)
+        if not self.is_traced(tensor):
             return values
         entries = self._entries(tensor)
         parts: list[Node] = []
@@ -139,26 +167,30 @@ class _Tracer(TorchDispatchMode):
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, function.overloadpacket.__name__.removesuffix("_")
         if torch.Tag.nondeterministic_seeded in function.tags:
-            raise _Untraceable
-        if function.is_view or name in _BLIND or not self._is_traced(args):
+            raise Untraceable
+        if self.is_blind(function) or not self.is_traced(args):
             return function(*args, **kwargs)
-        if name in _MOVES and not (name == "index_put" and any(args[3:])):
+        if name in MOVES and not (name == "index_put" and any(args[3:])):
             node = self._moved(function, args, kwargs)
         else:
-            operands = [self.node_of(arg) if isinstance(arg, Tensor) else arg for arg in args]
+            operands = [
+                self.node_of(a) if isinstance(a, Tensor) else self.numbers.get(n, a)
+                for n, a in enumerate(args)
+            ]
             node = RULES[name](
                 *operands,
                 **{
                     key: kwargs[key] for key in kwargs.keys() - {"dtype", "layout", "device", "memory_format"}
                 },
             )
-        result = function(*args, **kwargs)
+        whole = function(*args, **kwargs)
+        result = whole[0] if name == "native_layer_norm" else whole  # the rest serves its backward pass
         if result.dtype == torch.bool:
             node = graph.elementwise("ne", node, 0.0)
         elif not result.is_floating_point() and name == "_to_copy" and args[0].is_floating_point():
-            raise _Untraceable  # it rounds
+            raise Untraceable  # it rounds
         self.bind(result, node)
-        return result
+        return whole
 
     def _moved(self, function: Callable[..., Tensor], args: Any, kwargs: Any) -> Node:
         """An operation that only moves numbers about does the same to their positions."""
@@ -168,8 +200,8 @@ class _Tracer(TorchDispatchMode):
             if isinstance(value, list | tuple):
                 return [numbered(entry) for entry in value]
             if not (isinstance(value, Tensor) and value.is_floating_point()):
-                if self._is_traced(value):
-                    raise _Untraceable
+                if self.is_traced(value):
+                    raise Untraceable
                 return value
             first = sum(part.size for part in parts)
             parts.append(self.node_of(value))

@@ -54,11 +54,12 @@ def matching_targets(paths: Paths) -> Iterator[Tensor]:
     problem, steps, dt, dtype = paths.problem, paths.steps, paths.dt, paths.increments.dtype
     sigmas = torch.stack([_sigma(paths, n) for n in range(steps if problem.diffusion.uses_time else 1)])
     try:
-        momenta = (paths.sampling_controls + paths.increments / dt) @ torch.linalg.inv(sigmas).to(dtype)
+        inverses = torch.linalg.inv(sigmas).to(dtype).squeeze(0)
     except RuntimeError:
         raise InputError(
             "loss: soc-matching needs a square, invertible diffusion. Use log-variance."
         ) from None
+    momenta = torch.add(paths.sampling_controls, paths.increments, alpha=1 / dt) @ inverses
     # Without time in b and f, a run of steps makes one batch.
     run = (
         1
@@ -72,7 +73,9 @@ def matching_targets(paths: Paths) -> Iterator[Tensor]:
     sources, final = dt * torch.cat(slopes).view_as(momenta), terminal_slope(problem, paths.final_states)
     for decay in _DECAYS:
         keep = 1 / (1 + decay / steps)
-        adjoints = torch.cat([torch.add(sources, momenta, alpha=keep - 1)[1:], final[None].to(dtype)])
+        adjoints = torch.empty_like(sources)
+        torch.add(sources[1:], momenta[1:], alpha=keep - 1, out=adjoints[:-1])
+        adjoints[-1] = final
         for later, earlier in pairwise(adjoints.unbind()[::-1]):
             earlier.add_(later, alpha=keep)
-        yield adjoints @ -sigmas.to(dtype)
+        yield adjoints @ -sigmas.to(dtype).squeeze(0)

@@ -34,6 +34,12 @@ def zero_control(problem: Problem) -> Control:
     return lambda x, t: x.new_zeros(len(x), problem.noise_dim)
 
 
+def trainable(control: Any) -> dict[str, Tensor]:
+    """The parameters that make up θ, in its order."""
+    named = control.named_parameters() if isinstance(control, torch.nn.Module) else ()
+    return {name: parameter for name, parameter in named if parameter.requires_grad}
+
+
 def resolves_in_float32(problem: Problem, steps: int) -> bool:
     """Whether float32 holds a state to a thousandth of a step's noise, and far from overflow."""
     sigma = problem.diffusion.entries(problem.start[None], 0.0)[0].reshape(problem.dim, -1)

@@ -4,14 +4,17 @@ import copy
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from hjb.errors import InputError, suggest
 from hjb.neural import ranks
-from hjb.neural.batch import Engine
+from hjb.neural.batch import Batch, Ends, Engine
 from hjb.neural.compiled.engine import CompiledEngine
+from hjb.neural.compiled.traced import TracedControl
 from hjb.neural.controls import Checked, Control
 from hjb.neural.gpu import GraphEngine, as_formulas
 from hjb.neural.network import Network
+from hjb.neural.streams import Stream
 from hjb.neural.torch_engine import TorchEngine
 from hjb.problem import Problem
 
@@ -42,7 +45,7 @@ def engine_for(
     pathwise: bool = False,
     device: str | torch.device = "cpu",
 ) -> Engine:
-    """The compiled engine for the built-in network on the CPU, and else plain torch."""
+    """On the CPU the compiled engine, wherever it can serve the control, and else plain torch."""
     if name not in ENGINES:
         raise InputError(f"engine: there is no engine {name!r}. {suggest(name, ENGINES)}")
     device = torch.device(device)
@@ -66,12 +69,39 @@ def engine_for(
             and (formulas := as_formulas(problem))
         ):
             engine = GraphEngine(control, formulas, steps, noise_scale=noise_scale, device=device)
+    elif name != "torch" and device.type == "cpu":
+        plain = TorchEngine(control, problem, steps, device=device, **options)
+        if traced := TracedControl.of(plain.checked, problem, steps, pathwise=pathwise):
+            compiled = CompiledEngine(traced, problem, steps, **options)
+            engine = None if pathwise and compiled.dynamics.fed else _Guarded(traced, compiled, plain)
     if engine is None and name == "compiled":
         raise InputError(
-            "engine: compiled serves the built-in network on the CPU, and cannot serve this job. Use auto."
+            "engine: compiled runs on the CPU, with controls that it can trace, and cannot serve this job. Use auto."
         )
     engine = engine or TorchEngine(control, problem, steps, device=device, **options)
     return ranks.SharedEngine(engine) if ranks.count() > 1 else engine
+
+
+class _Guarded(Engine):
+    """The compiled engine for as long as the trace of a user's control holds, and from then on plain torch."""
+
+    def __init__(self, traced: TracedControl, compiled: Engine, plain: Engine) -> None:
+        self.traced, self.current, self.plain = traced, compiled, plain
+        self.steps, self.paths_at_once = compiled.steps, compiled.paths_at_once
+
+    def _checked(self, stream: Stream) -> Engine:
+        if self.current is not self.plain and not self.traced.refresh(stream.key % self.steps):
+            self.current = self.plain
+        return self.current
+
+    def batch(self, problem: Problem, stream: Stream, count: int, **options: Any) -> Batch:
+        return self._checked(stream).batch(problem, stream, count, **options)
+
+    def ends(self, problem: Problem, stream: Stream, count: int) -> Ends:
+        return self._checked(stream).ends(problem, stream, count)
+
+    def gram(self, jacobian: Tensor, prior: Tensor) -> Tensor:
+        return self.current.gram(jacobian, prior)
 
 
 def placed(control: Any, device: torch.device) -> Any:

@@ -13,8 +13,8 @@ from hjb.neural import ranks
 from hjb.neural.batch import Ends
 from hjb.neural.controls import Control
 from hjb.neural.levels import Limit, Unseen, limit_of
+from hjb.neural.network import Network
 from hjb.neural.results import Estimate
-from hjb.neural.scouting import idle_network
 from hjb.neural.streams import Stream
 from hjb.neural.switches import switched_early, switching_steps
 from hjb.neural.tally import Tally
@@ -205,7 +205,7 @@ class _Sampling:
     def _plain_seconds(self, limit: Limit) -> float:
         """The time that uncontrolled paths of the coarsest chain would take to the same standard error."""
         job, count = self.job, 1024
-        engine = job.engine(idle_network(job.problem), job.steps)
+        engine = job.engine(Network.idle(job.problem), job.steps)
         began = clock()
         engine.ends(job.problem, Stream.of(job.seed, "plain"), count)
         pace = (clock() - began) / count

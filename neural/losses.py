@@ -63,13 +63,15 @@ def adjoint_matching(paths: Paths) -> Tensor:
 def soc_matching(paths: Paths) -> Tensor:
     """E_Q∫|u − w|²dt (arXiv 2312.02027), at the best of the reparameterisations M = exp(−γ(s − t))·I."""
     weights = paths.sampling_log_weight.softmax(0)
-    return torch.stack(
-        [weights @ _squared_distance(paths, target) for target in matching_targets(paths)]
-    ).min()
+    with torch.no_grad():
+        best = min(
+            matching_targets(paths), key=lambda target: float(weights @ _squared_distance(paths, target))
+        )
+    return weights @ _squared_distance(paths, best)
 
 
 def _squared_distance(paths: Paths, target: Tensor) -> Tensor:
-    return (paths.controls - target).square().sum((0, 2), dtype=torch.float64) * paths.dt
+    return (paths.controls - target).square().sum(0).sum(1, dtype=torch.float64) * paths.dt
 
 
 def _pathwise(values: Tensor | None) -> Tensor:

@@ -47,6 +47,13 @@ class Network(torch.nn.Module):
         """Two ReLU² layers of 30, each fed all earlier features, with weights N(0, 0.1²)."""
         return cls(Architecture(problem.dim, problem.noise_dim, problem.horizon, (30, 30), "densenet"), seed)
 
+    @classmethod
+    def idle(cls, problem: Problem) -> "Network":
+        """u = 0, as cheaply as the compiled engine takes it."""
+        idle = cls(Architecture(problem.dim, problem.noise_dim, problem.horizon, (1, 1), "mlp"))
+        idle.weights.data.zero_()
+        return idle
+
     @property
     def noise_scale(self) -> "NoiseScale | None":
         return NoiseScale(self) if self.architecture.noise_scale else None

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hjb.errors import SolveError
-from hjb.neural.architecture import Architecture
 from hjb.neural.batch import Ends
 from hjb.neural.compiled.engine import CompiledEngine
 from hjb.neural.exploration import Easer, Easing
@@ -29,16 +28,9 @@ class Survey:
     final_states: np.ndarray
 
 
-def idle_network(problem: Problem) -> Network:
-    """u = 0, in the form that the compiled engine takes."""
-    idle = Network(Architecture(problem.dim, problem.noise_dim, problem.horizon, (1, 1), "mlp"))
-    idle.weights.data.zero_()
-    return idle
-
-
 def survey(easer: Easer, steps: int, seed: int, *, explore: bool) -> Survey:
     problem, stream = easer.problem, Stream.of(seed, "scouting")
-    engine = CompiledEngine(idle_network(problem), problem, steps)
+    engine = CompiledEngine(Network.idle(problem), problem, steps)
 
     def trial(easing: Easing, paths: int = _PATHS) -> Ends:
         return engine.ends(easer(easing), stream, paths)

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from hjb.errors import InputError, positive_number, suggest, whole_number
+from hjb.neural.controls import trainable
 from hjb.neural.losses import LOSSES, Loss
 from hjb.neural.network import Network
 from hjb.neural.optimisers import OPTIMIZERS
 from hjb.neural.placement import WIDEST, architecture_for
 from hjb.neural.simulation import check_record_size
 from hjb.neural.stiffness import steps_for
-from hjb.neural.torch_engine import trainable
 from hjb.problem import Problem
 
 PATHS_PER_START = 16

@@ -11,19 +11,13 @@ from torch import Tensor
 from hjb.errors import InputError
 from hjb.neural import euler
 from hjb.neural.batch import LEAVES, Batch, Ends, Engine
-from hjb.neural.controls import Checked, Control
+from hjb.neural.controls import Checked, Control, trainable
 from hjb.neural.detours import Detours
 from hjb.neural.network import Network
 from hjb.neural.paths import Paths
 from hjb.neural.quiet import parameter_count
 from hjb.neural.streams import Stream
 from hjb.problem import Problem
-
-
-def trainable(control: Any) -> dict[str, Tensor]:
-    """The parameters that make up θ, in its order."""
-    named = control.named_parameters() if isinstance(control, torch.nn.Module) else ()
-    return {name: parameter for name, parameter in named if parameter.requires_grad}
 
 
 class TorchEngine(Engine):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from hjb.neural.batch import Batch, Engine
+from hjb.neural.controls import trainable
 from hjb.neural.detours import Detours
 from hjb.neural.exploration import Easer, Easing
 from hjb.neural.losses import Loss
@@ -18,7 +19,6 @@ from hjb.neural.scoring import Score, score
 from hjb.neural.scouting import why_paths_fail
 from hjb.neural.settings import PATHS_PER_START, Settings
 from hjb.neural.streams import Stream
-from hjb.neural.torch_engine import trainable
 
 _MOST_REJECTIONS = 10
 _MOST_MISSES = 200

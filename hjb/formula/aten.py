@@ -1,5 +1,6 @@
 """torch's elementary operations, by their ATen names, as operations on a formula's graph."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,8 +10,22 @@ import numpy as np
 from hjb.formula import graph
 from hjb.formula.functions import FUNCTIONS
 from hjb.formula.graph import Node, constant, elementwise, rearrange
+from hjb.formula.weights import product
 
 _ONE = constant(1.0)
+# Φ(x) = ½ + ½·tanh(x·P(x²)), with P from its constant on. The first is a minimax fit, with x·Φ(x) right to 7e-8.
+_NORMAL = {
+    "none": (
+        0.797884493,
+        0.0363339113,
+        -3.29547242e-05,
+        -5.52779532e-05,
+        3.97311484e-06,
+        -1.33646971e-07,
+        1.80936562e-09,
+    ),
+    "tanh": ((2 / math.pi) ** 0.5, 0.044715 * (2 / math.pi) ** 0.5),
+}
 
 
 def _node(value: Any) -> Node:
@@ -49,6 +64,27 @@ def _sigmoid(a: Node) -> Node:
     return _ONE / (elementwise("exp", -a) + 1.0)
 
 
+def _gelu(a: Node, approximate: str = "none") -> Node:
+    near = _clamp(a, -10.0, 10.0)
+    square, total = near * near, constant(_NORMAL[approximate][-1])
+    for coefficient in _NORMAL[approximate][-2::-1]:
+        total = total * square + coefficient
+    return a * (elementwise("tanh", near * total) * 0.5 + 0.5)
+
+
+def _elu(a: Node, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Node:
+    below = (elementwise("exp", _clamp(a, None, 0.0) * input_scale) - 1.0) * alpha
+    return elementwise("where", elementwise("lt", 0.0, a), a, below) * scale
+
+
+def _layer_norm(a: Node, shape: list[int], weight: Node | None, bias: Node | None, epsilon: float) -> Node:
+    mean = partial(_along("mean"), axes=list(range(-len(shape), 0)), keepdim=True)
+    centred = a - mean(a)
+    normed = centred * (_ONE / elementwise("sqrt", mean(centred * centred) + epsilon))
+    scaled = normed if weight is None else normed * weight
+    return scaled if bias is None else scaled + bias
+
+
 def _log_softmax(a: Node, axis: int, *_: Any) -> Node:
     return a - _along("logsumexp")(a, axis, True)
 
@@ -75,7 +111,7 @@ RULES: dict[str, Callable[..., Node]] = {
     **{name: _along(name) for name in ("sum", "mean", "prod", "logsumexp")},
     **dict.fromkeys(("clone", "_to_copy"), lambda a: a),
     **dict.fromkeys(("copy", "fill"), lambda a, b, *_: _node(b)),
-    **dict.fromkeys(("mm", "mv", "dot"), graph.matmul),
+    **dict.fromkeys(("mm", "mv", "dot"), product),
     **dict.fromkeys(("logical_and", "bitwise_and"), lambda a, b: a * b),
     **dict.fromkeys(("logical_or", "bitwise_or"), lambda a, b: a * a + b * b),
     **dict.fromkeys(("logical_not", "bitwise_not"), lambda a: elementwise("eq", a, 0.0)),
@@ -98,15 +134,19 @@ RULES: dict[str, Callable[..., Node]] = {
     "clamp": _clamp,
     "clamp_min": _clamp,
     "clamp_max": lambda a, high: _clamp(a, None, high),
-    "relu": lambda a: _clamp(a, 0.0),
+    "relu": lambda a: elementwise("maximum", 0.0, a),  # in this order its slope at 0 is 0, as torch's
+    "leaky_relu": lambda a, slope=0.01: a * elementwise("where", elementwise("lt", 0.0, a), 1.0, slope),
+    "gelu": _gelu,
+    "elu": _elu,
+    "native_layer_norm": _layer_norm,
     "sigmoid": _sigmoid,
-    "silu": lambda a: a * _sigmoid(a),
-    "softplus": lambda a, beta=1: elementwise("softplus", a * beta) / beta,
+    "silu": lambda a: a * (elementwise("tanh", a * 0.5) * 0.5 + 0.5),
+    "softplus": lambda a, beta=1, threshold=20: elementwise("softplus", a * beta) / beta,
     "logaddexp": lambda a, b: elementwise("softplus", a - b) + b,
     "_log_softmax": _log_softmax,
     "_softmax": lambda *args: elementwise("exp", _log_softmax(*args)),
     "masked_fill": lambda a, mask, value: elementwise("where", mask, value, a),
-    "addmm": lambda bias, a, b: bias + graph.matmul(a, b),
+    "addmm": lambda bias, a, b: product(a, b, bias),
     "bmm": _batched_product,
     "tanh_backward": lambda slope, y: slope * (_ONE - y * y),
     "sigmoid_backward": lambda slope, y: slope * y * (_ONE - y),

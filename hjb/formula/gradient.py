@@ -6,6 +6,7 @@ import numpy as np
 
 from hjb.formula.graph import Node, broadcast, constant, gather, in_order, join, make, power, reduce
 from hjb.formula.graph import elementwise as apply
+from hjb.formula.weights import dense
 
 _ONE = constant(1.0)
 
@@ -39,7 +40,12 @@ _SLOPES: dict[str, Callable[..., tuple[Node | float | None, ...]]] = {
 
 
 def gradient(root: Node, x: Node) -> Node:
-    """d root / d x by reverse accumulation."""
+    """d root / d x."""
+    return adjoints_of(root, x).get(x, constant(np.zeros(x.shape)))
+
+
+def adjoints_of(root: Node, x: Node) -> dict[Node, Node]:
+    """The slope of `root` in each node between it and x, by reverse accumulation."""
     nodes = in_order(root)
     # A branch that is not taken may have a NaN slope, which must not leak through 0 * NaN.
     guarded = any(node.op in ("where", "maximum", "minimum", "amax") for node in nodes)
@@ -51,7 +57,7 @@ def gradient(root: Node, x: Node) -> Node:
             if share is not None and x.data in arg.inputs:
                 share = broadcast(reduce("sum", share), arg.shape) if arg.size == 1 else _like(share, arg)
                 adjoints[arg] = adjoints[arg] + share if arg in adjoints else share
-    return adjoints.get(x, constant(np.zeros(x.shape)))
+    return adjoints
 
 
 def _like(node: Node, other: Node) -> Node:
@@ -73,6 +79,8 @@ def _pull_back(node: Node, adjoint: Node, guarded: bool) -> list[Node | None]:
             ]
         case "linear":
             return [make("linear", first.shape, [adjoint], node.data.T)]
+        case "dense":
+            return [dense(adjoint, first.shape, node.data[:-1].T), None] if len(node.args) > 1 else [None]
         case "sum" | "prod" | "amax":
             owner = first.positions // node.data
             return [gather(adjoint, owner) * _reduction_slope(node, owner)]

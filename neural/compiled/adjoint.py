@@ -6,7 +6,8 @@ from hjb.neural.compiled.forward import Scratch, Trace
 from hjb.neural.compiled.lanes import double, lean_kernel, load, single, store
 from hjb.neural.compiled.layers import evaluate, propagate
 from hjb.neural.compiled.packing import Packed
-from hjb.neural.compiled.tape import Tape, play
+from hjb.neural.compiled.player import play
+from hjb.neural.compiled.tape import Tape
 from hjb.neural.exploration import Factors
 
 
@@ -44,11 +45,12 @@ def carry_back(
     lean: bool,
     noise_term: float,
     out: np.ndarray,
+    control: tuple[Tape, np.ndarray] | None,
 ) -> None:
     """For one vector of paths, from `adjoint` = ∇g (dim, WIDTH) to `out` (steps, m, WIDTH).
 
     `out` is the slope in each uₙ of W + Σ(½|u|²Δt + noise_term·u·ΔW). If `lean`, the adjoint a takes no account of
-    the control, and `out` is −σᵀaₙ₊₁.
+    the control, and `out` is −σᵀaₙ₊₁. `control` is a `TracedControl.to_state` and its rows, in place of the network.
     """
     dim, size, (rows, units, delta) = len(adjoint), len(net.partner), scratch
     covectors = dim + 1 + size
@@ -67,14 +69,22 @@ def carry_back(
         store(rows, dim, 0, step * dt)
         for j in range(size):
             store(rows, dim + 1 + j, 0, load(controls, j, 0) * dt + load(increments, j, 0))
-        play(tape.runs, tape.operands, tape.matrices, rows)
+        play(tape, step, rows)
         for i in range(dim):
             store(adjoint, i, 0, load(adjoint, i, 0) + load(rows, tape.results[i], 0))
         for j in range(size):
             pull = single(load(rows, tape.results[dim + j], 0))
             slope = (pull + load(controls, j, 0)) * dt + noise_term * load(increments, j, 0)
             store(out[step], j, 0, 0.0 - pull if lean else slope)
-        if not lean:
+        if control is not None:
+            for i in range(dim):
+                store(control[1], i, 0, load(rows, i, 0))
+            for j in range(size):
+                store(control[1], dim + 1 + j, 0, load(out[step], j, 0) * net.amplitude)
+            play(control[0], step, control[1])
+            for i in range(dim):
+                store(adjoint, i, 0, load(adjoint, i, 0) + load(control[1], control[0].results[i], 0))
+        elif not lean:
             for i in range(trace.inputs.shape[2]):
                 store(units, i, 0, load(trace.inputs[vector, step], i, 0))
             evaluate(net, step, units, len(units))

@@ -15,6 +15,8 @@ from hjb.neural.compiled.dynamics import Dynamics
 from hjb.neural.compiled.forward import Trace, scratch_for
 from hjb.neural.compiled.lanes import WIDTH, padded
 from hjb.neural.compiled.packing import Packed
+from hjb.neural.compiled.tape import fresh_rows
+from hjb.neural.compiled.traced import TracedControl
 from hjb.neural.detours import Detours
 from hjb.neural.exploration import factors_of
 from hjb.neural.paths import Paths
@@ -23,7 +25,7 @@ from hjb.problem import Problem
 
 def _by_step(kept: np.ndarray, count: int) -> Tensor:
     """A `Trace` array as (steps, K, size)."""
-    return torch.from_numpy(kept).permute(1, 0, 3, 2).flatten(1, 2)[:, :count]
+    return torch.from_numpy(kept).permute(1, 0, 3, 2).flatten(1, 2)[:, :count].contiguous()
 
 
 def _states(net: Packed, inputs: np.ndarray, count: int) -> Tensor:
@@ -47,6 +49,7 @@ class CompiledBatch(Batch):
     def __init__(
         self,
         net: Packed,
+        traced: TracedControl | None,
         problem: Problem,
         dynamics: Dynamics,
         trace: Trace,
@@ -57,13 +60,14 @@ class CompiledBatch(Batch):
     ) -> None:
         """`steering` is v itself, or how it departs from u."""
         self._net, self._trace, count = net, trace, len(final)
+        self._puller = traced or backward.NetworkPuller(net)
         own, sampled, work = torch.from_numpy(sums)
         steps, ends = trace.inputs.shape[1], torch.from_numpy(final)
         easing, dt = factors_of(problem, steps), problem.horizon / steps
 
         def carried(lean: bool, noise_term: float) -> np.ndarray:
             slopes, out = _by_vector(terminal_slope(problem, ends)[None]), np.empty_like(trace.controls)
-            tape = dynamics.backward
+            tape, control = dynamics.backward, None if lean or not traced else traced.to_state
 
             def carry(i: int) -> None:
                 carry_back(
@@ -78,6 +82,7 @@ class CompiledBatch(Batch):
                     lean,
                     noise_term,
                     out[i],
+                    control and (control, fresh_rows(control)),
                 )
 
             threads.parallel_map(carry, range(len(out)))
@@ -123,8 +128,10 @@ class CompiledBatch(Batch):
             with np.errstate(all="ignore"):
                 merged: Any = sum(scores * weight for (scores, _), weight in zip(terms, weights, strict=True))
             terms = [(merged, torch.stack([factors for _, factors in terms]).any(0))]
-        parts = [backward.gradient(self._net, self._trace.inputs, scores, _factors(f)) for scores, f in terms]
-        return torch.from_numpy(np.sum(parts, 0))
+        parts = [
+            backward.gradient(self._puller, self._trace.inputs, scores, _factors(f)) for scores, f in terms
+        ]
+        return torch.stack(parts).sum(0)
 
     def _scores(self, leaf: str, slope: Tensor) -> tuple[np.ndarray, Tensor]:
         """A leaf's share of the gradient, as scores on the network's outputs and a factor for each path."""
@@ -137,6 +144,6 @@ class CompiledBatch(Batch):
         return self._carried(False, 1.0), -slope
 
     def jacobian(self, used: Tensor) -> Tensor:
-        out = np.empty((len(self._net.weights), len(used)), np.float32)
-        backward.jacobian(self._net, self._trace.inputs, self._trace.scores, _factors(used), out)
-        return torch.from_numpy(out).T
+        return backward.jacobian(
+            self._puller, self._trace.inputs, self._trace.scores, _factors(used), len(used)
+        )

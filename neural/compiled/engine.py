@@ -1,4 +1,4 @@
-"""The compiled engine: the built-in network on the CPU, in blocks of paths on a pool of threads."""
+"""The compiled engine: the built-in network or a traced control on the CPU, in blocks of paths on a pool of threads."""
 
 from collections.abc import Callable
 
@@ -14,6 +14,8 @@ from hjb.neural.compiled.dynamics import Dynamics
 from hjb.neural.compiled.forward import Block, Trace, advance, scratch_for
 from hjb.neural.compiled.lanes import WIDTH, aligned, padded
 from hjb.neural.compiled.packing import Packed, Packer
+from hjb.neural.compiled.tape import fresh_rows
+from hjb.neural.compiled.traced import TracedControl
 from hjb.neural.detours import Detours
 from hjb.neural.exploration import factors_of
 from hjb.neural.network import Network
@@ -28,7 +30,7 @@ _BLOCK_NUMBERS = 1 << 15
 class CompiledEngine(Engine):
     def __init__(
         self,
-        network: Network,
+        control: Network | TracedControl,
         problem: Problem,
         steps: int,
         *,
@@ -36,8 +38,10 @@ class CompiledEngine(Engine):
         sampling_control: Callable[[Tensor, float], Tensor] | None = None,
         pathwise: bool = False,
     ) -> None:
-        self.network, self.steps, self.sampling_control = network, steps, sampling_control
-        self.dynamics, self.pathwise = Dynamics(problem), pathwise
+        self.traced = control if isinstance(control, TracedControl) else None
+        network = control if isinstance(control, Network) else Network.idle(problem)
+        self.steps, self.sampling_control = steps, sampling_control
+        self.dynamics, self.pathwise = Dynamics(problem, steps), pathwise
         self.paths_at_once = padded(min(1 << 15, (1 << 21) // problem.dim))
         self._pack = Packer(network, problem.horizon, steps, noise_scale)
         self._trace = _NO_TRACE
@@ -58,8 +62,12 @@ class CompiledEngine(Engine):
             self._trace = Trace(*(aligned(vectors, self.steps, rows, WIDTH) for rows in sizes))
         given = None if self.sampling_control is None else torch.empty(self.steps, vectors * WIDTH, size)
         sums, final = self._run(net, problem, stream, count, self._trace, gain, starts, given, detours)
+        if self.traced:
+            self.traced.gain = gain
         steering = detours if given is None else given
-        return CompiledBatch(net, problem, self.dynamics, self._trace, sums, final, steering, self.pathwise)
+        return CompiledBatch(
+            net, self.traced, problem, self.dynamics, self._trace, sums, final, steering, self.pathwise
+        )
 
     def ends(self, problem: Problem, stream: Stream, count: int) -> Ends:
         (log_ratio, _, work), final = self._run(
@@ -105,6 +113,7 @@ class CompiledEngine(Engine):
             streams = stream.skip(first_lane).state(states.shape[1])
             block = Block(states, np.zeros((3, states.shape[1])), streams, first_lane, stream.merged, dt)
             scratch = scratch_for(net, dynamics.forward)
+            control = self.traced and (self.traced.forward, fresh_rows(self.traced.forward))
             stride, fed, v = 1 if stepwise else self.steps, _NOTHING, _NOTHING
             for step in range(0, self.steps, stride):
                 if dynamics.fed:
@@ -116,7 +125,18 @@ class CompiledEngine(Engine):
                         )
                     v = np.ascontiguousarray(given[step, span].numpy().T, np.float64)
                 advance(
-                    net, dynamics.forward, easing, scratch, block, trace, step, step + stride, fed, v, aside
+                    net,
+                    dynamics.forward,
+                    easing,
+                    scratch,
+                    block,
+                    trace,
+                    step,
+                    step + stride,
+                    fed,
+                    v,
+                    aside,
+                    control,
                 )
             sums[:, span], final[span] = block.sums, states.T
 

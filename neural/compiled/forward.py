@@ -14,11 +14,13 @@ from hjb.neural.compiled.lanes import (
     load,
     single,
     store,
+    tanh,
 )
-from hjb.neural.compiled.layers import evaluate, set_inputs, tanh
+from hjb.neural.compiled.layers import evaluate, set_inputs
 from hjb.neural.compiled.noise import draw
 from hjb.neural.compiled.packing import Packed
-from hjb.neural.compiled.tape import Tape, fresh_rows, play
+from hjb.neural.compiled.player import play
+from hjb.neural.compiled.tape import Tape, fresh_rows
 from hjb.neural.detours import Detours
 from hjb.neural.exploration import Factors
 
@@ -78,10 +80,12 @@ def advance(
     fed: np.ndarray,
     sampling_control: np.ndarray,
     detours: Detours,
+    control: tuple[Tape, np.ndarray] | None,
 ) -> None:
     """Take the steps from `first_step` to `stop_step`. `fed` (size, lanes) holds the tape's last inputs.
 
     An empty `sampling_control` samples under the network itself, with the `detours` of the whole batch, if any.
+    `control` is a tape and its rows, to give u in place of the network.
     """
     x, dt, dim, size = block.x, block.dt, len(block.x), len(net.partner)
     strays = len(sampling_control) or detours.window.size
@@ -96,6 +100,12 @@ def advance(
         for step in range(first_step, stop_step):
             set_inputs(net, rows, units)
             evaluate(net, step, units, len(units))
+            if control is not None:
+                for i in range(dim):
+                    store(control[1], i, 0, load(rows, i, 0))
+                play(control[0], step, control[1])
+                for j in range(size):
+                    store(units, net.output_at + j, 0, load(control[1], control[0].results[j], 0))
             draw(block.streams, lane, block.merged, normals, 0)
             own = sampled = away = single(0.0)
             if detours.window.size:
@@ -141,7 +151,7 @@ def advance(
                 for i in range(trace.inputs.shape[2]):
                     store(trace.inputs[vector, step], i, 0, load(units, i, 0))
             store(rows, dim, 0, step * dt)
-            play(tape.runs, tape.operands, tape.matrices, rows)
+            play(tape, step, rows)
             cost = load(rows, tape.results[2 * dim], 0) * (easing.cost * dt)
             store(block.sums, 0, lane, load(block.sums, 0, lane) + own)
             store(block.sums, 1, lane, load(block.sums, 1, lane) + (sampled if strays else own))

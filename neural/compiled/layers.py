@@ -1,22 +1,10 @@
 """The network's layers on one vector of paths, forward and back. `units` and `delta` are (units, WIDTH)."""
 
-from typing import Any
-
 import numpy as np
 
 from hjb.neural.compiled.algebra import multiply
-from hjb.neural.compiled.lanes import at_least, at_most, lean_kernel, load, single, sqrt, store
+from hjb.neural.compiled.lanes import at_least, lean_kernel, load, single, sqrt, store, tanh
 from hjb.neural.compiled.packing import AT, CLOSES, COLUMNS, LAST_USE, OPENS, ROWS, SOURCE, TARGET, Packed
-
-
-@lean_kernel(forceinline=True)
-def tanh(x: Any) -> Any:
-    """A minimax rational function of degree 9/8, within 3e-7 of tanh in float32."""
-    x = at_least(at_most(x, 8.0), -8.0)
-    s = x * x
-    above = 1.0 + s * (0.134437299 + s * (0.00357068239 + s * (2.18794315e-05 + s * 1.52087691e-08)))
-    below = 1.0 + s * (0.467770577 + s * (0.0261609677 + s * (0.000340978854 + s * 8.51371841e-07)))
-    return x * above / below
 
 
 @lean_kernel(forceinline=True)

@@ -4,25 +4,23 @@ Every number of a formula has a row of its own in an array (rows, WIDTH). Indexi
 rows, and reductions become trees of pairs, so a tape holds element-wise operations and matrix products alone.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from hjb.formula.graph import Node, in_order
-from hjb.neural.compiled.algebra import multiply
-from hjb.neural.compiled.lanes import WIDTH, aligned, lean_kernel, load, sqrt, store
+from hjb.neural.compiled.lanes import WIDTH, aligned
 
 MOST_ROWS = 200_000
 
 _NAMES = "add subtract multiply divide sqrt copy linear maximum minimum where lt le eq ne abs sign"
-_NAMES += " exp log pow sin cos tan tanh sinh cosh atan atan2 softplus remainder"
+_NAMES += " exp tanh log pow sin cos tan sinh cosh atan atan2 softplus remainder"
 _CODES = {name: code for code, name in enumerate(_NAMES.split())}
 ADD, SUBTRACT, MULTIPLY, DIVIDE, SQRT, COPY, LINEAR, MAXIMUM, MINIMUM, WHERE, LT, LE, EQ, NE, ABS, SIGN = (
     range(16)
 )
-EXP, LOG, POW, SIN, COS, TAN, TANH, SINH, COSH, ATAN, ATAN2, SOFTPLUS, REMAINDER = range(16, 29)
+EXP, TANH, LOG, POW, SIN, COS, TAN, SINH, COSH, ATAN, ATAN2, SOFTPLUS, REMAINDER = range(16, 29)
 _PAIRWISE = {"sum": "add", "prod": "multiply", "amax": "maximum"}
 
 
@@ -33,7 +31,10 @@ class Tape(NamedTuple):
         runs: (runs, 3) An operation, and the first and the stop of the rows that it fills.
         operands: (rows, 3) The rows that a row is computed from. For a product: the first and stop of its source,
             and where its matrix starts in `matrices`.
-        values: (rows,) The constants.
+        values: (rows,) The constants, in the tape's precision.
+        matrices: Each with its bias as a last row, flat.
+        places: Where in θ each entry of `matrices` comes from, or −1 for a constant.
+        timetable: (steps, size) The values of the inputs that stand from row `timetable_at` on.
         results: The rows of the results, end to end.
     """
 
@@ -41,11 +42,19 @@ class Tape(NamedTuple):
     operands: np.ndarray
     values: np.ndarray
     matrices: np.ndarray
+    places: np.ndarray
+    timetable: np.ndarray
+    timetable_at: int
     results: np.ndarray
 
 
 def rows_needed(node: Node) -> int:
     return sum(part.size for part in in_order(node) if part.op not in ("reshape", "gather", "join"))
+
+
+def scalar_rows(tape: Tape) -> int:
+    """How many rows of a float32 tape are worked out lane by lane, which is many times slower."""
+    return sum(stop - first for op, first, stop in tape.runs.tolist() if op > TANH)
 
 
 class _Writer:
@@ -54,7 +63,8 @@ class _Writer:
         self.runs: list[tuple[int, int, int]] = []
         self.operands: list[np.ndarray] = []
         self.values: list[np.ndarray] = []
-        self.matrices: list[np.ndarray] = []
+        self.matrices: list[np.ndarray] = [np.empty(0)]
+        self.places: list[np.ndarray] = [np.empty(0, int)]
 
     def rows(
         self,
@@ -73,6 +83,17 @@ class _Writer:
         self.count += size
         return np.arange(self.count - size, self.count)
 
+    def in_a_run(self, rows: np.ndarray) -> np.ndarray:
+        """`rows`, or copies if they do not follow one another."""
+        return rows if (np.diff(rows) == 1).all() else self.rows(len(rows), "copy", [rows])
+
+    def product(self, source: np.ndarray, matrix: np.ndarray, places: np.ndarray) -> np.ndarray:
+        at, (depth, columns) = sum(map(len, self.matrices)), (len(matrix) - 1, matrix.shape[1])
+        self.matrices.append(matrix.ravel())
+        self.places.append(places.ravel())
+        firsts = self.in_a_run(source)[:: max(depth, 1)]
+        return np.concatenate([self.rows(columns, "linear", [first, first + depth, at]) for first in firsts])
+
     def write(self, node: Node, args: list[np.ndarray]) -> np.ndarray:
         match node.op:
             case "constant":
@@ -82,14 +103,10 @@ class _Writer:
             case "gather":
                 return args[0][node.data]
             case "linear":
-                at = sum(map(len, self.matrices))
-                self.matrices.append(node.data.ravel())
-                sources = (
-                    self.rows(len(part), "copy", [part]) for part in args[0].reshape(-1, len(node.data))
-                )
-                return np.concatenate(
-                    [self.rows(node.data.shape[1], "linear", [s[0], s[-1] + 1, at]) for s in sources]
-                )
+                matrix = np.pad(node.data, [(0, 1), (0, 0)])
+                return self.product(args[0], matrix, np.full(matrix.shape, -1))
+            case "dense":
+                return self.product(args[0], np.zeros(node.data.shape), node.data)
             case "sum" | "prod" | "amax":
                 rows = args[0].reshape(-1, node.data)
                 while (half := rows.shape[1] // 2) > 0:
@@ -101,76 +118,43 @@ class _Writer:
         return self.rows(node.size, node.op, args)
 
 
-def record(inputs: Sequence[Node], results: Sequence[Node]) -> Tape:
+def record(
+    inputs: Sequence[Node],
+    results: Sequence[Node],
+    timetable: Mapping[Node, np.ndarray],
+    dtype: type = np.float64,
+    *,
+    in_runs: bool = False,
+) -> Tape:
+    """`timetable` gives more inputs, with their values (steps, size). `in_runs` keeps each result's rows together."""
     writer = _Writer()
-    rows = {node: writer.rows(node.size) for node in inputs}
+    rows = {node: writer.rows(node.size) for node in [*inputs, *timetable]}
     for result in results:
         for node in in_order(result):
             if node not in rows:
                 rows[node] = writer.write(node, [rows[arg] for arg in node.args])
+    found = [writer.in_a_run(rows[result]) if in_runs else rows[result] for result in results]
     return Tape(
         np.array(writer.runs, np.int64).reshape(-1, 3),
         np.concatenate(writer.operands),
-        np.concatenate(writer.values).astype(np.float64),
-        np.concatenate([np.empty(0), *writer.matrices]),
-        np.concatenate([rows[result] for result in results]).astype(np.uint32),
+        np.concatenate(writer.values).astype(dtype),
+        np.concatenate(writer.matrices).astype(dtype),
+        np.concatenate(writer.places),
+        np.ascontiguousarray(np.hstack([*timetable.values()] or [np.empty((0, 0))]), dtype),
+        sum(node.size for node in inputs),
+        np.concatenate(found).astype(np.uint32),
+    )
+
+
+def with_weights(tape: Tape, theta: np.ndarray) -> Tape:
+    return (
+        tape._replace(matrices=np.where(tape.places < 0, tape.matrices, theta[tape.places]))
+        if theta.size
+        else tape
     )
 
 
 def fresh_rows(tape: Tape) -> np.ndarray:
-    rows = aligned(len(tape.values), WIDTH, dtype=np.float64)
+    rows = aligned(len(tape.values), WIDTH, dtype=tape.values.dtype)
     rows[:] = tape.values[:, None]
     return rows
-
-
-@lean_kernel(forceinline=True)
-def _scalar(op: int, a: float, b: float, c: float) -> float:
-    if op < EXP:
-        if op == MAXIMUM:
-            return a if a > b or a != a else b
-        if op == MINIMUM:
-            return a if a < b or a != a else b
-        if op == WHERE:
-            return b if a != 0 else c
-        if op <= NE:
-            return 1.0 * (a < b if op == LT else a <= b if op == LE else a == b if op == EQ else a != b)
-        return abs(a) if op == ABS else np.sign(a)
-    if op <= POW:
-        return math.exp(a) if op == EXP else math.log(a) if op == LOG else math.pow(a, b)
-    if op <= TAN:
-        return math.sin(a) if op == SIN else math.cos(a) if op == COS else math.tan(a)
-    if op <= COSH:
-        return math.tanh(a) if op == TANH else math.sinh(a) if op == SINH else math.cosh(a)
-    if op <= ATAN2:
-        return math.atan(a) if op == ATAN else math.atan2(a, b)
-    return max(a, 0.0) + math.log1p(math.exp(-abs(a))) if op == SOFTPLUS else a % b
-
-
-@lean_kernel
-def play(runs: np.ndarray, operands: np.ndarray, matrices: np.ndarray, rows: np.ndarray) -> None:
-    """Fill `rows` from its inputs and constants."""
-    for run in range(len(runs)):
-        op, first, stop = runs[run, 0], runs[run, 1], runs[run, 2]
-        if op == LINEAR:
-            begin, end, at = (
-                np.int64(operands[first, 0]),
-                np.int64(operands[first, 1]),
-                np.int64(operands[first, 2]),
-            )
-            for row in range(first, stop):
-                store(rows, row, 0, 0.0)
-            multiply(matrices[at:], stop - first, rows[begin:end], rows[first:stop], matrices[:0])
-        elif op < LINEAR:
-            for row in range(first, stop):
-                a, b = load(rows, operands[row, 0], 0), load(rows, operands[row, 1], 0)
-                if op == MULTIPLY:
-                    store(rows, row, 0, a * b)
-                elif op <= SUBTRACT:
-                    store(rows, row, 0, a + b if op == ADD else a - b)
-                else:
-                    store(rows, row, 0, a if op == COPY else a / b if op == DIVIDE else sqrt(a))
-        else:
-            for row in range(first, stop):
-                i, j, k = operands[row, 0], operands[row, 1], operands[row, 2]
-                for lane in range(WIDTH):
-                    rows[row, lane] = _scalar(op, rows[i, lane], rows[j, lane], rows[k, lane])

@@ -30,7 +30,7 @@ PROBLEMS = {
         "diffusion": [[0, 0.2], ["1 + 0.3*sin(x[0])", 0], ["t", "x[1]"]],
     },
     "untraced": {
-        "drift": lambda x, t: -x * math.cos(t),
+        "drift": lambda x, t: -x.erf() * math.cos(t),
         "diffusion": lambda x, t: 1 + 0.2 * x.erf(),
         "running_cost": "x[0]",
     },

@@ -1,0 +1,164 @@
+"""Traces a torch function that does what it likes with t, such as `math.sin(t)` or `table[int(t*n)]`.
+
+The function runs once at each step of the chain. Whatever changes from step to step without depending on x becomes
+an input of the formula, and its values go into a table. The operations on x must be the same at all steps.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hjb.formula import Node, graph
+from hjb.formula.weights import weights
+from hjb.problem import Problem
+from hjb.tracing import MOVES, Guard, Tracer, Untraceable, Watcher
+
+_MOST_CHANGING = 4096
+
+Function = Callable[[Tensor, float], Tensor]
+
+
+class Timed(NamedTuple):
+    """A formula in `problem.x` and in the keys of `timetable`, each with its values (steps, size)."""
+
+    node: Node
+    timetable: dict[Node, np.ndarray]
+
+
+def timed_formula(
+    function: Function, problem: Problem, steps: int, parameters: Sequence[Tensor] = ()
+) -> Timed | None:
+    """`function` at one state, or None if it cannot be traced. θ is `parameters`, end to end.
+
+    The caller must check it on a batch: one state cannot show that the function mixes paths.
+    """
+    times = [step * (problem.horizon / steps) for step in range(steps)]
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            _trace(function, problem, times[:1], parameters)  # most that fail do so at once
+            return _trace(function, problem, times, parameters)
+    except Exception:  # whatever went wrong, calling the function itself is still right
+        return None
+
+
+def _trace(function: Function, problem: Problem, times: list[float], parameters: Sequence[Tensor]) -> Timed:
+    recorder = _Recorder(parameters)
+    for t in times[:1] + times:  # the first call may fill a cache
+        x = torch.tensor(problem.start)[None]
+        recorder.restart(forget=t == 0)
+        with recorder:
+            values = function(x, t)
+        recorder.note(None, [values])
+    tracer, x, first = _TimedTracer(recorder), torch.tensor(problem.start)[None], 0
+    tracer.bind(x, problem.x)
+    for parameter in parameters:
+        tracer.bind(parameter, weights(first + np.arange(parameter.numel())))
+        first += parameter.numel()
+    with Guard(tracer), tracer:
+        values = function(x, 0.0)
+    tracer.read(None, [values])
+    node = tracer.node_of(values)
+    return Timed(
+        node, {part: tracer.timetable[part] for part in graph.in_order(node) if part in tracer.timetable}
+    )
+
+
+def _leaves(args: Sequence[Any]) -> list[Any]:
+    return [leaf for arg in args for leaf in (_leaves(arg) if isinstance(arg, list | tuple) else [arg])]
+
+
+class _Recorder(Watcher):
+    """Keeps each operation's operands at the first step, and how they differ at the others."""
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.storages = {parameter.untyped_storage().data_ptr() for parameter in parameters}
+        self.operations: list[tuple[Any, list[Any], list[dict[int, Any]]]] = []
+        self.step = self.position = 0
+
+    def restart(self, *, forget: bool) -> None:
+        self.step, self.position = 0 if forget else self.step + 1, 0
+        self.operations = [] if forget else self.operations
+
+    def _value(self, leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return leaf
+        if leaf.untyped_storage().data_ptr() in self.storages:
+            return f"the weights at {leaf.data_ptr()}"
+        return leaf.detach().numpy()
+
+    def note(self, function: Any, leaves: list[Any]) -> None:
+        values = list(map(self._value, leaves))
+        if not self.step:
+            copies = [value.copy() if isinstance(value, np.ndarray) else value for value in values]
+            self.operations.append((function, copies, [{} for _ in values]))
+        expected, firsts, changes = self.operations[self.position]
+        self.position += 1
+        if function != expected:
+            raise Untraceable
+        for value, first, changed in zip(values, firsts, changes, strict=True):
+            if not isinstance(value, np.ndarray):
+                if value != first:
+                    changed[self.step] = value
+            elif value.shape != first.shape or value.tobytes() != first.tobytes():
+                changed[self.step] = value.copy() if value.size <= _MOST_CHANGING else None
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.note(function, _leaves([args, list((kwargs or {}).values())]))
+        return function(*args, **kwargs or {})
+
+
+class _TimedTracer(Tracer):
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self.operations, self.steps = iter(recorder.operations), recorder.step + 1
+        self.timetable: dict[Node, np.ndarray] = {}
+        self.changing: dict[int, Node] = {}
+
+    def read(self, function: Any, leaves: list[Any]) -> list[Node | None]:
+        """Take the next operation off the record. For each operand that changes with the step, its formula."""
+        expected, firsts, changes = next(self.operations)
+        if function != expected:
+            raise Untraceable
+        traced = function is None or self.is_traced(leaves)
+        nodes = [
+            self._input(*pair) if traced and pair[1] else None for pair in zip(firsts, changes, strict=True)
+        ]
+        self.changing = {id(leaf): node for leaf, node in zip(leaves, nodes, strict=True) if node}
+        return nodes
+
+    def _input(self, first: Any, changed: dict[int, Any]) -> Node:
+        values = np.array([changed.get(step, first) for step in range(self.steps)])
+        if values.dtype.kind not in "fib":
+            raise Untraceable
+        table = values.reshape(self.steps, -1).astype(np.float64)
+        node, moving = graph.constant(table[0]), (table != table[0]).any(0)
+        if moving.any():
+            column = graph.variable("timetable", (int(moving.sum()),))
+            self.timetable[column] = table[:, moving]
+            places = np.where(moving, node.size + moving.cumsum() - 1, node.positions)
+            node = graph.gather(graph.join([node, column]), places)
+        return graph.gather(node, node.positions.reshape(values.shape[1:]))
+
+    def constants(self, tensor: Tensor) -> Node:
+        return self.changing.get(id(tensor)) or super().constants(tensor)
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        leaves = _leaves([args, list((kwargs or {}).values())])
+        nodes, self.numbers = self.read(function, leaves), {}
+        moves = function.is_view or function.overloadpacket.__name__.removesuffix("_") in MOVES
+        flat = len(_leaves(args)) == len(args)
+        for position, (leaf, node) in enumerate(zip(leaves, nodes, strict=True)):
+            if node is None or (isinstance(leaf, Tensor) and (leaf.is_floating_point() or not moves)):
+                continue
+            if isinstance(leaf, Tensor) or moves:  # which entries are taken changes with the step
+                raise Untraceable
+            if flat and position < len(args):
+                self.numbers[position] = node
+            elif not self.is_blind(function):
+                raise Untraceable
+        return super().__torch_dispatch__(function, types, args, kwargs)
