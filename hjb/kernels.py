@@ -3,8 +3,10 @@
 import logging
 import threading
 import time
+import zlib
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -18,7 +20,14 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
     if function is None:
         return partial(kernel, **options)
+    # Numba keys its cache by a kernel's own file, and would miss a change in the kernels that it calls.
+    function.__qualname__ += "_" + _stamp(Path(function.__code__.co_filename).parent)
     return numba.njit(function, **{"cache": True, "nogil": True, "error_model": "numpy", **options})
+
+
+@cache
+def _stamp(folder: Path) -> str:
+    return f"{zlib.crc32(b''.join(path.read_bytes() for path in sorted(folder.glob('*.py')))):08x}"
 
 
 @cache

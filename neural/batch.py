@@ -40,9 +40,9 @@ class Batch(ABC):
         found = {name: self.paths.fetched.get(name, vars(self.paths).get(name)) for name in LEAVES}
         return {name: leaf.grad for name, leaf in found.items() if leaf is not None and leaf.grad is not None}
 
-    def some_states(self, stride: int) -> Tensor:
-        """(steps, K, dim) The states before every `stride`-th step."""
-        return self.paths.states[:-1:stride]
+    def some_states(self, steps: slice) -> Tensor:
+        """(steps, K, dim) The states before these steps."""
+        return self.paths.states[:-1][steps]
 
     @abstractmethod
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:

@@ -34,15 +34,15 @@ class Directions:
 
     @property
     def count(self) -> float:
-        """About how many directions need units of their own."""
-        return float(self.bends.sum()) * (1 - self.coupling)
+        """About how many directions need units of their own. A mild bend needs nearly as many as a sharp one."""
+        return float(np.cbrt(self.bends).sum()) * (1 - self.coupling)
 
 
 @np.errstate(all="ignore")
 def directions_of(problem: Problem, final_states: np.ndarray) -> Directions:
     dim, final = problem.dim, final_states[:: max(1, len(final_states) // _PROBES)][:_PROBES]
     if dim == 1 or dim > _MOST_DIM or len(final) < 3:
-        return Directions(None, np.full(dim, min(1, 10 / dim)), 0.0)
+        return Directions(None, np.full(dim, min(1, 10 / dim) ** 3), 0.0)
     states = problem.start + (final - problem.start) * np.linspace(0.5, 1.5, len(final))[:, None]
     # Lengths are measured in units of the noise, which unlike the paths' spread has no sampling error.
     noise = np.linalg.norm(problem.diffusion.entries(problem.start[None], 0.0)[0].reshape(dim, -1), axis=1)

@@ -162,8 +162,8 @@ class _SharedBatch(Batch):
         fetch = {name: partial(lambda name: whole(name, own.fetch[name](), 1), name) for name in own.fetch}
         self.paths = replace(own, fetch=fetch, fetched={}, **fields)  # type: ignore[arg-type]
 
-    def some_states(self, stride: int) -> Tensor:
-        return self._split.gathered(self._local.some_states(stride), 1)
+    def some_states(self, steps: slice) -> Tensor:
+        return self._split.gathered(self._local.some_states(steps), 1)
 
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
         own = self._split.own

@@ -15,7 +15,8 @@ from hjb.neural.paths import Paths
 _FAR_BELOW = 12.0
 _MISS = 3.0
 _TOO_RARE = -14.0
-"""A detour is left out if both Pᵘ and Q draw it less often than it was drawn, by this logarithm."""
+"""A detour is left out if both Pᵘ and Q draw it less often than it was drawn, by this logarithm, or if
+its cost is infinite."""
 
 
 @dataclass(frozen=True)

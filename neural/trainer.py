@@ -126,7 +126,7 @@ class Trainer:
                 "The gradient is not finite. A coefficient may have no derivative where paths go.",
             ), found
         if state.rescale and state.schedule.level < _RESCALING_UNTIL:
-            states = batch.some_states(1 + settings.steps // 17)
+            states = batch.some_states(slice(None, None, 1 + settings.steps // 17))
             weights |= _followed_scaling(weights, states[:, found.used & found.own])
         y0 = (found.cost if state.y0 is None else state.y0) - _Y0_RATE * found.y0_slope
         changes: dict[str, Any] = {

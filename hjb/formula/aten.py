@@ -61,7 +61,7 @@ def _batched_product(a: Node, b: Node) -> Node:
 
 
 def _sigmoid(a: Node) -> Node:
-    return _ONE / (elementwise("exp", -a) + 1.0)
+    return _ONE / (elementwise("exp", _clamp(-a, None, 80.0)) + 1.0)  # short of float32's overflow
 
 
 def _gelu(a: Node, approximate: str = "none") -> Node:
@@ -75,6 +75,17 @@ def _gelu(a: Node, approximate: str = "none") -> Node:
 def _elu(a: Node, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Node:
     below = (elementwise("exp", _clamp(a, None, 0.0) * input_scale) - 1.0) * alpha
     return elementwise("where", elementwise("lt", 0.0, a), a, below) * scale
+
+
+def _nan_to_num(
+    a: Node, nan: float | None = None, high: float | None = None, low: float | None = None
+) -> Node:
+    largest = float(np.finfo(np.float32).max)
+    result = elementwise("where", elementwise("eq", a, a), a, nan or 0.0)
+    for infinite, value in (np.inf, high), (-np.inf, low):
+        stand_in = math.copysign(largest, infinite) if value is None else value
+        result = elementwise("where", elementwise("eq", a, infinite), stand_in, result)
+    return result
 
 
 def _layer_norm(a: Node, shape: list[int], weight: Node | None, bias: Node | None, epsilon: float) -> Node:
@@ -137,6 +148,8 @@ RULES: dict[str, Callable[..., Node]] = {
     "relu": lambda a: elementwise("maximum", 0.0, a),  # in this order its slope at 0 is 0, as torch's
     "leaky_relu": lambda a, slope=0.01: a * elementwise("where", elementwise("lt", 0.0, a), 1.0, slope),
     "gelu": _gelu,
+    "hardtanh": lambda a, low=-1, high=1: _clamp(a, low, high),
+    "nan_to_num": _nan_to_num,
     "elu": _elu,
     "native_layer_norm": _layer_norm,
     "sigmoid": _sigmoid,

@@ -16,7 +16,7 @@ _SLOPES: dict[str, Callable[..., tuple[Node | float | None, ...]]] = {
     "subtract": lambda y, a, b: (1.0, -1.0),
     "multiply": lambda y, a, b: (a * 2.0, None) if a is b else (b, a),
     "divide": lambda y, a, b: (_ONE / b, -y / b),
-    "pow": lambda y, a, b: (b * power(a, b - 1.0), y * apply("log", a)),
+    "pow": lambda y, a, b: (b * power(a, b - 1.0), apply("where", y, y * apply("log", a), 0.0)),
     "remainder": lambda y, a, b: (1.0, (y - a) / b),
     "atan2": lambda y, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
     "maximum": lambda y, a, b: (apply("le", b, a), apply("lt", a, b)),

@@ -118,8 +118,8 @@ class CompiledBatch(Batch):
             pathwise_log_weight=(own - work).requires_grad_() if pathwise else None,
         )
 
-    def some_states(self, stride: int) -> Tensor:
-        return _states(self._net, self._trace.inputs[:, ::stride], len(self.paths))
+    def some_states(self, steps: slice) -> Tensor:
+        return _states(self._net, self._trace.inputs[:, steps], len(self.paths))
 
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
         terms = [self._scores(name, slope) for name, slope in slopes.items()]

@@ -77,7 +77,7 @@ def _timed(coefficient: Coefficient, problem: Problem, steps: int) -> Timed | No
     tape, states = record([problem.x], [node], timed.timetable), probe_states(problem, WIDTH)
     rows = fresh_rows(tape)
     rows[: problem.dim] = states.T
-    for step in (0, steps // 3, steps - 1):
+    for step in range(steps - 1, -1, -1 - steps // 50):
         play(tape, step, rows)
         if not alike(rows[tape.results].T, coefficient(states, step * (problem.horizon / steps))):
             return None

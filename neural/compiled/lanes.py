@@ -12,15 +12,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from hjb.kernels import kernel
 
-ROOMY = bool(binding.get_host_cpu_features().get("avx512f"))
-"""Whether there are 32 registers of 16 float32. Otherwise we count on 16 of 8."""
+ROOMY = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+"""Whether there are 32 registers of 16 float32. Otherwise we count on 16 of 8. Numba keys its cache by the same."""
 WIDTH = 32 if ROOMY else 16
 """Two registers, which halves what loops and calls cost for each path."""
 _ROUNDER = 1.5 * 2**52

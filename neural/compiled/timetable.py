@@ -1,9 +1,11 @@
 """Traces a torch function that does what it likes with t, such as `math.sin(t)` or `table[int(t*n)]`.
 
 The function runs once at each step of the chain. Whatever changes from step to step without depending on x becomes
-an input of the formula, and its values go into a table. The operations on x must be the same at all steps.
+an input of the formula, and its values go into a table. The operations, and which of their results feeds which,
+must be the same at all steps.
 """
 
+import copy
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -39,7 +41,9 @@ def timed_formula(
     times = [step * (problem.horizon / steps) for step in range(steps)]
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            _trace(function, problem, times[:1], parameters)  # most that fail do so at once
+            _trace(
+                function, problem, times[:: max(1, steps // 3)], parameters
+            )  # most that fail do so at once
             return _trace(function, problem, times, parameters)
     except Exception:  # whatever went wrong, calling the function itself is still right
         return None
@@ -47,12 +51,9 @@ def timed_formula(
 
 def _trace(function: Function, problem: Problem, times: list[float], parameters: Sequence[Tensor]) -> Timed:
     recorder = _Recorder(parameters)
-    for t in times[:1] + times:  # the first call may fill a cache
-        x = torch.tensor(problem.start)[None]
-        recorder.restart(forget=t == 0)
-        with recorder:
-            values = function(x, t)
-        recorder.note(None, [values])
+    function(torch.tensor(problem.start)[None], 0.0)  # it may fill a cache
+    for t in times:
+        recorder.watch(function, torch.tensor(problem.start)[None], t)
     tracer, x, first = _TimedTracer(recorder), torch.tensor(problem.start)[None], 0
     tracer.bind(x, problem.x)
     for parameter in parameters:
@@ -71,58 +72,88 @@ def _leaves(args: Sequence[Any]) -> list[Any]:
     return [leaf for arg in args for leaf in (_leaves(arg) if isinstance(arg, list | tuple) else [arg])]
 
 
+def _operands(args: Any, kwargs: Any) -> list[Any]:
+    return _leaves([args, list((kwargs or {}).values())])
+
+
+def _memory(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+class _Operation(NamedTuple):
+    """What must be the same at all steps, each operand's first value, and its values at the steps where it differs."""
+
+    form: tuple[Any, ...]
+    firsts: list[Any]
+    changes: list[dict[int, Any]]
+
+
 class _Recorder(Watcher):
-    """Keeps each operation's operands at the first step, and how they differ at the others."""
+    """`makers` has each piece of memory that depends on x or θ, with the number of the operation that made it."""
 
     def __init__(self, parameters: Sequence[Tensor]) -> None:
         super().__init__()
-        self.storages = {parameter.untyped_storage().data_ptr() for parameter in parameters}
-        self.operations: list[tuple[Any, list[Any], list[dict[int, Any]]]] = []
-        self.step = self.position = 0
+        self.weights = {_memory(parameter): (-2 - n, parameter) for n, parameter in enumerate(parameters)}
+        self.makers: dict[
+            int, tuple[int, Tensor]
+        ] = {}  # it holds the tensor, so that no address is used twice
+        self.operations: list[_Operation] = []
+        self.steps = self.position = 0
 
-    def restart(self, *, forget: bool) -> None:
-        self.step, self.position = 0 if forget else self.step + 1, 0
-        self.operations = [] if forget else self.operations
+    def watch(self, function: Function, x: Tensor, t: float) -> None:
+        self.makers, self.position = self.weights | {_memory(x): (-1, x)}, 0
+        with self:
+            values = function(x, t)
+        self._note(None, [values])
+        self.steps += 1
+
+    def _wire(self, leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return None
+        maker = self.makers.get(_memory(leaf))
+        return leaf.shape, maker and (maker[0], leaf.storage_offset(), leaf.stride())
 
     def _value(self, leaf: Any) -> Any:
         if not isinstance(leaf, Tensor):
             return leaf
-        if leaf.untyped_storage().data_ptr() in self.storages:
-            return f"the weights at {leaf.data_ptr()}"
-        return leaf.detach().numpy()
+        return None if _memory(leaf) in self.weights else leaf.detach().numpy()
 
-    def note(self, function: Any, leaves: list[Any]) -> None:
-        values = list(map(self._value, leaves))
-        if not self.step:
-            copies = [value.copy() if isinstance(value, np.ndarray) else value for value in values]
-            self.operations.append((function, copies, [{} for _ in values]))
+    def _note(self, function: Any, leaves: list[Any]) -> None:
+        form, values = (function, *map(self._wire, leaves)), list(map(self._value, leaves))
+        if not self.steps:
+            self.operations.append(_Operation(form, list(map(copy.copy, values)), [{} for _ in values]))
         expected, firsts, changes = self.operations[self.position]
         self.position += 1
-        if function != expected:
+        if form != expected:
             raise Untraceable
         for value, first, changed in zip(values, firsts, changes, strict=True):
             if not isinstance(value, np.ndarray):
                 if value != first:
-                    changed[self.step] = value
-            elif value.shape != first.shape or value.tobytes() != first.tobytes():
-                changed[self.step] = value.copy() if value.size <= _MOST_CHANGING else None
+                    changed[self.steps] = value
+            elif value.tobytes() != first.tobytes():
+                changed[self.steps] = value.copy() if value.size <= _MOST_CHANGING else None
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.note(function, _leaves([args, list((kwargs or {}).values())]))
-        return function(*args, **kwargs or {})
+        self._note(function, leaves := _operands(args, kwargs))
+        result = function(*args, **kwargs or {})
+        if any(isinstance(leaf, Tensor) and _memory(leaf) in self.makers for leaf in leaves):
+            for part in _leaves([result]):
+                if isinstance(part, Tensor):
+                    self.makers.setdefault(_memory(part), (self.position, part))
+        return result
 
 
 class _TimedTracer(Tracer):
     def __init__(self, recorder: _Recorder) -> None:
         super().__init__()
-        self.operations, self.steps = iter(recorder.operations), recorder.step + 1
+        self.operations, self.steps = iter(recorder.operations), recorder.steps
         self.timetable: dict[Node, np.ndarray] = {}
         self.changing: dict[int, Node] = {}
 
     def read(self, function: Any, leaves: list[Any]) -> list[Node | None]:
         """Take the next operation off the record. For each operand that changes with the step, its formula."""
         expected, firsts, changes = next(self.operations)
-        if function != expected:
+        if function != expected[0]:
             raise Untraceable
         traced = function is None or self.is_traced(leaves)
         nodes = [
@@ -148,7 +179,7 @@ class _TimedTracer(Tracer):
         return self.changing.get(id(tensor)) or super().constants(tensor)
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        leaves = _leaves([args, list((kwargs or {}).values())])
+        leaves = _operands(args, kwargs)
         nodes, self.numbers = self.read(function, leaves), {}
         moves = function.is_view or function.overloadpacket.__name__.removesuffix("_") in MOVES
         flat = len(_leaves(args)) == len(args)

@@ -1,5 +1,7 @@
 """A user's control as float32 tapes, so that the kernels run it without Python."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import starmap
 
@@ -68,27 +70,33 @@ class TracedControl:
     @classmethod
     def of(cls, control: Checked, problem: Problem, steps: int, *, pathwise: bool) -> "TracedControl | None":
         """None for a control that the tapes cannot stand for, or would not speed up."""
-        parameters = list(trainable(control.control).values())
-        if {control.dtype, *(p.dtype for p in parameters)} != {torch.float32}:
+        module, parameters = control.control, list(trainable(control.control).values())
+        if {control.dtype, *(p.dtype for p in parameters)} != {torch.float32} or _has_hooks(module):
             return None
-        if parameter_count(control.control) > _MOST_WEIGHTS or _keeps_state(control, problem):
+        if parameter_count(module) > _MOST_WEIGHTS:
             return None
-        timed = timed_formula(control, problem, steps, parameters)
-        if timed is None or rows_needed(timed.node) > _MOST_ROWS:
-            return None
-        traced = cls(control, problem, steps, timed, pathwise)
-        fast = (
-            scalar_rows(traced.forward) <= _MOST_SCALAR_ROWS
-            and len(traced.forward.matrices) < 2 * _MOST_WEIGHTS
-        )
-        return traced if fast and traced.refresh(steps // 3) else None
+        with (
+            suppress(Exception),
+            _undone(module) as unchanged,
+        ):  # on a probe a control may fail, and yet be right
+            timed = timed_formula(control, problem, steps, parameters)
+            if timed is None or rows_needed(timed.node) > _MOST_ROWS:
+                return None
+            traced = cls(control, problem, steps, timed, pathwise)
+            fast = (
+                scalar_rows(traced.forward) <= _MOST_SCALAR_ROWS
+                and len(traced.forward.matrices) < 2 * _MOST_WEIGHTS
+            )
+            return traced if fast and traced.refresh(steps // 3) and unchanged() else None
+        return None
 
     def refresh(self, step: int) -> bool:
         """Read the weights, and tell whether the tapes still give the control's values and slopes at `step`.
 
         A trace sees neither Python attributes that change later, nor what is hidden from autograd.
         """
-        if list(map(id, trainable(self.control.control).values())) != list(map(id, self.parameters)):
+        module = self.control.control
+        if list(map(id, trainable(module).values())) != list(map(id, self.parameters)) or _has_hooks(module):
             return False
         theta = torch.cat([torch.zeros(0), *(p.detach().flatten() for p in self.parameters)]).numpy()
         self.forward, self.backward = with_weights(self.forward, theta), with_weights(self.backward, theta)
@@ -97,6 +105,18 @@ class TracedControl:
             return all(starmap(_close, self._ours_and_torchs(step)))
         except Exception:  # the control fails on the probes, and paths may never go there
             return False
+
+    @torch.no_grad()
+    def holds_on(self, states: Tensor, step: int) -> bool:
+        """Whether the control, given a whole batch, gives the tape's values for its first paths.
+
+        A control that mixes paths, as by clipping their common norm, may not do so on the few probes.
+        """
+        rows, count = fresh_rows(self.forward), min(WIDTH, len(states))
+        states = torch.where(states.abs().amax(1, keepdim=True) < 1e30, states, torch.from_numpy(self.start))
+        rows[: len(self.start), :count] = states[:count].numpy().T
+        play(self.forward, step, rows)
+        return _close(rows[self.forward.results, :count].T, self.control(states, step * self.dt)[:count])
 
     def _ours_and_torchs(self, step: int) -> list[tuple[np.ndarray, Tensor]]:
         dim, size = len(self.start), self.control.size
@@ -137,21 +157,29 @@ class TracedControl:
         return sums.new_zeros(count + 1, *sums.shape[1:]).index_add_(0, self.places + 1, sums)[1:]
 
 
-def _keeps_state(control: Checked, problem: Problem) -> bool:
-    """Whether a call changes a module's buffers. They are put back, as far as they were changed in place."""
-    module = control.control
-    if not isinstance(module, torch.nn.Module) or not (buffers := list(module.buffers())):
-        return False
-    before = [buffer.clone() for buffer in buffers]
-    with torch.no_grad():
-        control(torch.from_numpy(probe_states(problem, WIDTH)), 0.0)
-        if all(map(torch.equal, module.buffers(), before)):
-            return False
-        for buffer, values in zip(buffers, before, strict=True):
-            buffer.copy_(values)
-    return True
+def _has_hooks(module: object) -> bool:
+    """Hooks that change gradients, as by clipping them, may leave a probe's alone."""
+    parts = [*module.modules(), *module.parameters()] if isinstance(module, torch.nn.Module) else []
+    return any(
+        getattr(part, name, None) for part in parts for name in ("_backward_hooks", "_backward_pre_hooks")
+    )
 
 
+@contextmanager
+def _undone(module: object) -> Iterator[Callable[[], bool]]:
+    """Puts a module's buffers and torch's generator back. It yields a test of whether the buffers are as they were."""
+    parts = module.modules() if isinstance(module, torch.nn.Module) else ()
+    saved = [(part, name, b, b.clone()) for part in parts for name, b in part.named_buffers(recurse=False)]
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield lambda: all(torch.equal(getattr(part, name), values) for part, name, _, values in saved)
+    finally:
+        for part, name, buffer, values in saved:
+            buffer.data.copy_(values)
+            setattr(part, name, buffer)
+
+
+@np.errstate(invalid="ignore")
 def _close(ours: np.ndarray, theirs: Tensor) -> bool:
     expected = theirs.detach().numpy()
     return bool(np.abs(ours - expected).max() <= _ROUNDING * np.abs(expected).max() + 1e-30)

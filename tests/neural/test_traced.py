@@ -58,11 +58,24 @@ def without_autograd(own, x, t):
     return own.square(inner)
 
 
-ACTIVATIONS = [nn.Tanh, nn.ReLU, nn.SiLU, nn.GELU, nn.ELU, nn.SELU, nn.LeakyReLU, nn.Softplus, nn.Sigmoid]
+ACTIVATIONS = [
+    nn.Tanh,
+    nn.ReLU,
+    nn.SiLU,
+    nn.GELU,
+    nn.ELU,
+    nn.SELU,
+    nn.LeakyReLU,
+    nn.Softplus,
+    nn.Sigmoid,
+    nn.ReLU6,
+]
 TRACED = [
     Own(plain, middle) for middle in [*ACTIVATIONS, lambda: nn.LayerNorm(9), lambda: nn.GELU("tanh")]
 ] + [
     Own(filled),
+    Own(lambda own, x, t: own.square(x).nan_to_num() * torch.sigmoid(100 * own.other(x))),
+    Own(lambda own, x, t: own.square(x) * t ** own.table[0].exp()),
     Own(lambda own, x, t: own.square(x + own.square(x).sin()) * (0.5 if t < 0.3 else -t)),
     Own(lambda own, x, t: (own.table[0] + t * own.table[1]).expand(len(x), 3)),
     Own(lambda own, x, t: (own.other.weight @ x.T).T + own.square(torch.sin(torch.arange(3) * t))),
@@ -72,6 +85,8 @@ UNTRACED = [
     Own(plain, lambda: nn.BatchNorm1d(9)),
     Own(plain, nn.Dropout),
     Own(keeps_count),
+    Own(lambda own, x, t: (own.square(x), own.other(x))[t > 0.52]),
+    Own(lambda own, x, t: own.total[(x + 1.5).long()]),
     Own(without_autograd),
     Own(lambda own, x, t: own.square(own.other(x).detach())),
     Own(lambda own, x, t: own.square(x - x.mean(0))),
@@ -111,6 +126,41 @@ def test_a_module_that_no_tape_can_stand_for_is_left_to_torch(control):
         engine_for(control, PROBLEM, STEPS, name="compiled")
 
 
+def test_a_failed_trace_leaves_no_mark():
+    control, generator = Own(keeps_count, nn.Dropout), torch.get_rng_state()
+    engine_for(control, PROBLEM, STEPS)
+    assert control.total.tolist() == pytest.approx(COMMON["start"])  # the one call that every control gets
+    control = Own(plain, nn.Dropout)
+    states = []
+    for name in ("auto", "torch"):
+        torch.set_rng_state(generator)
+        engine_for(control, PROBLEM, STEPS, name=name)
+        states.append(torch.get_rng_state())
+    assert torch.equal(*states)
+
+
+def clipped_by_a_hook():
+    control = Own(plain)
+    control.layers[2].weight.register_hook(lambda slope: slope.clamp(-50, 50))
+    return control
+
+
+@pytest.mark.parametrize(
+    "control",
+    [
+        clipped_by_a_hook(),
+        Own(lambda own, x, t: own.square(x) * (12 / torch.ones_like(x).norm()).clamp(max=1)),
+        Own(lambda own, x, t: own.square(x) / (1 + torch.exp(own.table[0] + 1e4 * t * (t > 0.52)))),
+    ],
+)
+def test_what_the_probes_cannot_show_is_caught_on_the_batch(control):
+    found = []
+    for name in ("auto", "torch"):
+        batch = engine_for(control, PROBLEM, STEPS, name=name).batch(PROBLEM, STREAM, 200)
+        found.append([batch.gradient({"log_weight": torch.full((200,), 100.0).double()}).nan_to_num(7.0)])
+    assert_alike(*found)
+
+
 def test_training_follows_a_module_that_a_callback_changes():
     def trained(engine, strength):
         own = Own(lambda own, x, t: own.strength * own.square(x))
@@ -143,7 +193,12 @@ def test_a_function_that_takes_t_out_of_torch_still_runs_without_python(drift):
 
 @pytest.mark.parametrize(
     "drift",
-    [lambda x, t: x if t < 0.52 else -x, lambda x, t: math.cos(t) * (x - x.mean(0)), lambda x, t: x.erf()],
+    [
+        lambda x, t: x if t < 0.52 else -x,
+        lambda x, t: (-x, 3 - x)[bool(0.28 < t < 0.32)],
+        lambda x, t: math.cos(t) * (x - x.mean(0)),
+        lambda x, t: x.erf(),
+    ],
 )
 def test_other_functions_are_called_at_each_step(drift):
     assert Dynamics(PROBLEM.replace(drift=drift), STEPS).fed
