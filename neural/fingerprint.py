@@ -27,7 +27,13 @@ def differences(saved: dict[str, Any], problem: Problem) -> list[str]:
     if changed := [key for key in ("dim", "noise_dim", "horizon") if saved[key] != getattr(problem, key)]:
         return changed
     now = _values(problem, np.array(saved["start"]), saved["size"])
-    return [key for key, values in now.items() if not np.allclose(values, saved[key], rtol=1e-5, atol=0)]
+    return [key for key, values in now.items() if not _agree(np.array(values), np.array(saved[key]))]
+
+
+def _agree(now: np.ndarray, saved: np.ndarray) -> bool:
+    """Past 700, where exp leaves float64, one spelling of a logarithm may be blurred or infinite and another not."""
+    far = now > 700
+    return bool((np.isclose(now, saved, rtol=1e-5, atol=3 * far) | (far & (saved >= 1e200))).all())
 
 
 @np.errstate(all="ignore")

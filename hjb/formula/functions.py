@@ -1,12 +1,15 @@
 """The functions that a formula may call: the whole allow-list."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
 from hjb.formula import graph
 from hjb.formula.graph import FormulaError, Node, constant, elementwise, rearrange
+
+_MOST_TERMS = 200
 
 
 def whole(node: Node) -> int:
@@ -32,6 +35,42 @@ def _logsumexp(a: Node, axis: Node | None = None) -> Node:
     return elementwise("log", _reduce("sum", elementwise("exp", a - spread), axis)) + peak
 
 
+def _log(a: Node) -> Node:
+    """A sum of exponentials, as in a mixture, is taken apart, since it overflows or vanishes long before its log."""
+    if not (exponents := _exponents(a, iter(range(_MOST_TERMS)))) or a.value is not None:
+        return elementwise("log", a)
+    parts = [graph.broadcast(exponent, a.shape) for exponent in exponents]
+    return _logsumexp(rearrange(graph.join(parts), lambda p: p.reshape(-1, *a.shape)), constant(0))
+
+
+def _exponents(a: Node, budget: Iterator[int]) -> list[Node]:
+    """The e with a = Σ exp(e), or none if `a` is not plainly of that form."""
+    if a.value is not None:
+        return [elementwise("log", a)] if (a.value > 0).all() else []
+    if a.op in ("exp", "cosh"):
+        return (
+            [a.args[0]]
+            if a.op == "exp"
+            else [sign * a.args[0] - math.log(2) for sign in map(constant, (1, -1))]
+        )
+    if a.op not in ("add", "multiply", "divide", "sum") or next(budget, None) is None:
+        return []
+    first = _exponents(a.args[0], budget)
+    if a.op == "sum":
+        return [_logsumexp(graph.broadcast(e, a.args[0].shape), constant(-1)) for e in first]
+    if not first or (a.op != "add" and all(arg.value is None for arg in a.args)):
+        return []
+    second = _exponents(a.args[1], budget)
+    if a.op == "add":
+        return first + second if second else []
+    return [
+        e + f if a.op == "multiply" else e - f
+        for e in first
+        for f in second
+        if a.op == "multiply" or len(second) == 1
+    ]
+
+
 def _diag(a: Node) -> Node:
     if len(a.shape) == 2:
         return rearrange(a, np.diag)
@@ -52,10 +91,11 @@ def _binary(op: str) -> Callable[[Node, Node], Node]:
     return lambda a, b: elementwise(op, a, b)
 
 
-_SAME_NAME = ("exp", "log", "sqrt", "abs", "sign", "sin", "cos", "tan", "tanh", "sinh", "cosh", "softplus")
+_SAME_NAME = ("exp", "sqrt", "abs", "sign", "sin", "cos", "tan", "tanh", "sinh", "cosh", "softplus")
 
 FUNCTIONS: dict[str, Callable[..., Node]] = {
     **{name: _unary(name) for name in _SAME_NAME},
+    "log": _log,
     "arctan": _unary("atan"),
     "arctan2": _binary("atan2"),
     "mod": _binary("remainder"),

@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hjb
+from hjb.neural.compiled.player import play
+from hjb.neural.compiled.tape import fresh_rows, record
 
 A = np.array([[1.0, 2.0, 0.5], [0.0, -1.0, 3.0], [0.3, 0.2, 0.1]])
 X = np.random.default_rng(0).uniform(0.2, 1.5, (5, 3))
@@ -59,13 +61,11 @@ def test_a_potential_gives_minus_its_gradient(text):
 
 @pytest.mark.parametrize("text", SCALARS)
 def test_the_kernels_tape_computes_the_same(text):
-    from hjb.neural.compiled.tape import fresh_rows, play, record
-
     given = problem(terminal_cost=text)
-    tape = record([given.x, given.t], [given.terminal_cost.node])
+    tape = record([given.x, given.t], [given.terminal_cost.node], {})
     rows = fresh_rows(tape)
     rows[:3, :5] = X.T
-    play(tape.runs, tape.operands, tape.matrices, rows)
+    play(tape, 0, rows)
     np.testing.assert_allclose(rows[tape.results[0], :5], given.terminal_cost(X), rtol=1e-12)
 
 
@@ -103,6 +103,25 @@ def test_a_faulty_formula_names_its_field_and_the_remedy(text, message):
 def test_input_past_a_limit_is_refused(fields):
     with pytest.raises(hjb.InputError):
         problem(**fields)
+
+
+@pytest.mark.parametrize(
+    ("text", "far"),
+    [
+        ("log(0.3*exp(-x[0]**2) + exp(-(x[1] - 1)**2)/2)", -1e6 + np.log(0.3)),
+        ("sum(log(1 + exp(x)))", 1000),
+        ("log(sum([1, 2]*exp(x)) + cosh(x[1]))", 2000 - np.log(2)),
+        ("log(exp(x[0]) - 0.01*exp(x[1]) + 1)", np.inf),
+        ("log(2/cosh(x[1]))", -np.inf),
+    ],
+)
+@np.errstate(all="ignore")
+def test_the_log_of_a_sum_of_exponentials_holds_far_out(text, far):
+    cost = hjb.Problem(dim=2, horizon=1, start=0, terminal_cost=text).terminal_cost
+    near = np.array([0.4, -0.7])
+    np.testing.assert_allclose(
+        cost(np.array([near, [1000, -2000]])), [eval(text, vars(np) | {"x": near}), far]
+    )
 
 
 def test_a_huge_power_is_a_float_and_not_a_long_wait():

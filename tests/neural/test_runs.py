@@ -7,6 +7,7 @@ import torch
 
 import hjb
 from hjb import neural
+from hjb.neural.fingerprint import differences, fingerprint
 
 PROBLEM = hjb.load_problem("double-well", steps=100)
 OPTIONS = {"iterations": 12, "batch": 32, "width": 8}
@@ -104,3 +105,13 @@ def test_an_exported_control_gives_torchs_values_in_onnxruntime(tmp_path):
         u, action = session.run(None, {"x": x.numpy(), "t": np.array(t, np.float32)})
         np.testing.assert_allclose(u, run.control(x, t).detach(), atol=1e-4)
         np.testing.assert_allclose(action, problem.action(u), atol=1e-5)
+
+
+def test_a_cost_that_was_saved_with_an_underflow_is_still_the_same_cost():
+    def mixture(cost):
+        return hjb.Problem(dim=1, horizon=1, start=0, terminal_cost=cost)
+
+    saved = fingerprint(mixture(lambda x: -((-99 * (x - 1) ** 2).exp() + (-99 * x**2).exp()).log()[:, 0]))
+    assert 1e200 in saved["terminal_cost"]
+    assert differences(saved, mixture("-log(exp(-99*(x - 1)**2) + exp(-99*x**2))")) == []
+    assert differences(saved, mixture("-log(exp(-99*(x - 1)**2) + 2*exp(-99*x**2))")) == ["terminal_cost"]

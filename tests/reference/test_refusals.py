@@ -15,6 +15,7 @@ from hjb.reference import ladder
         ({"terminal_cost": "-0.6*x**2"}, "Z is infinite"),
         ({"terminal_cost": "-0.6*x**2 + cos(x)"}, "Z is infinite"),
         ({"terminal_cost": "log(abs(x - 1))"}, "Z is infinite.*pole"),
+        ({"terminal_cost": lambda x: -x[:, 0].mul(4).cosh().log()}, "cost is -inf on a path.*logsumexp"),
         ({"terminal_cost": "inf"}, "Z is 0"),
         ({"terminal_cost": "cos(x)", "drift": "x**3", "start": 1}, "drift explodes"),
         ({"terminal_cost": "sqrt(x)", "start": 1}, "terminal_cost is NaN at x"),
@@ -30,6 +31,7 @@ def test_a_problem_without_an_answer_is_told_why(keywords, message):
     "keywords",
     [
         {"terminal_cost": "-0.4*x**2 + cos(x)"},
+        {"terminal_cost": "-log(exp(4*x) + exp(-4*x))"},
         {"terminal_cost": "0.3*log(abs(x - 1))"},
         {"terminal_cost": "cos(x)", "drift": "-x**3", "start": 1},
         {"terminal_cost": "sqrt(x)", "start": 10},
