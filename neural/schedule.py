@@ -12,6 +12,7 @@ EXPLORING = 0.25
 DECAY_FROM = 0.3
 FINAL_RATE = 0.15
 
+_LONGEST_WAIT = 2.0  # times the length of exploration
 _WINDOW = 30
 _IMMATERIAL = 0.03
 _LONGEST_HOLD = {"gauss-newton": 1_000, "adam": 10_000}
@@ -58,18 +59,26 @@ class Schedule:
         return replace(self, progress=min(0.9, spent), level=level)
 
     def advanced(
-        self, settings: Settings, iteration: int, left: float, spread: np.ndarray, cost: np.ndarray
+        self,
+        settings: Settings,
+        iteration: int,
+        left: float,
+        spread: np.ndarray,
+        cost: np.ndarray,
+        *,
+        waits: bool,
     ) -> "Schedule":
-        """After `iteration` iterations, with `left` to go. `spread` and `cost` are the history's columns."""
+        """After `iteration` iterations, with `left` to go. `spread` and `cost` are the history's columns.
+
+        `waits` holds exploration where it is, for a while.
+        """
         if left < 1:
             return replace(self, progress=1.0, level=1.0)
         progress = self.progress + (1 - self.progress) / (left + 1)
+        pace = 0.0 if waits else max((progress - self.progress) / EXPLORING, 1 / settings.exploration)
+        latest = max(progress / EXPLORING, iteration / settings.exploration) - _LONGEST_WAIT
         # The last of a very few iterations still sees the true problem.
-        level = (
-            1.0
-            if left < 2
-            else min(1.0, max(self.level, progress / EXPLORING, iteration / settings.exploration))
-        )
+        level = 1.0 if left < 2 else min(1.0, max(round(self.level + pace, 9), latest))
         explored_at = iteration if level == 1 and self.explored_at is None else self.explored_at
         if math.isinf(left) and explored_at is not None:
             held = iteration - explored_at

@@ -169,14 +169,16 @@ class Trainer:
         return ""
 
     def _rejected(self, state: State, found: Score, fault: str) -> State:
-        patience = _MOST_MISSES if not found.hits and not found.lost else _MOST_REJECTIONS
+        missed = not found.hits and not found.lost
+        # While exploring, hits can be so few that a batch has none by chance.
+        blameless = state.rejections or (missed and state.schedule.level < 1)
         return replace(
             state,
             weights=state.good,
             memory={name: value for name, value in state.memory.items() if name == "travel"},
-            caution=state.caution if state.rejections else max(state.caution / 2, 1e-3),
+            caution=state.caution if blameless else max(state.caution / 2, 1e-3),
             rejections=state.rejections + 1,
-            failure=fault if state.rejections >= patience else "",
+            failure=fault if state.rejections >= (_MOST_MISSES if missed else _MOST_REJECTIONS) else "",
         )
 
 

@@ -52,7 +52,7 @@ def test_losses_learn_under_another_sampling_control(loss):
     assert error(LINEAR, run.control) < 1e-2
 
 
-@pytest.mark.parametrize(("optimizer", "lr", "iterations"), [("adam", 0.05, 150), ("gauss-newton", None, 10)])
+@pytest.mark.parametrize(("optimizer", "lr", "iterations"), [("adam", 0.05, 150), ("gauss-newton", None, 15)])
 def test_a_users_module_and_loss_are_trained_in_place(optimizer, lr, iterations):
     own = Own()
     run = neural.train(
@@ -89,6 +89,15 @@ def test_detours_keep_a_small_mode_that_the_controls_own_paths_lose(detours, mon
     monkeypatch.setattr(Settings, "detours", detours)
     problem = unseen.load("bounded-cost").replace(steps=100)
     assert (error(problem, neural.train(problem, iterations=160).control) < 0.1) == detours
+
+
+def test_exploration_waits_while_few_paths_reach_the_target():
+    problem = hjb.load_problem("mueller-brown").replace(
+        terminal_cost="where(norm(x - target) < 0.25, 0, inf)"
+    )
+    run = neural.train(problem, iterations=150, batch=256)
+    assert run.history["level"][5] == 0
+    assert run.history["log_z"][-1] > -18  # the chain has -16.5
 
 
 def test_without_a_limit_training_stops_when_it_has_converged():
