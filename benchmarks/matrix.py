@@ -90,11 +90,16 @@ def interfaces(unit):
         "potential formula": {"potential": potential},
         "torch drift": {"drift": ring_drift},
         "torch potential": {"potential": lambda x: ((x**2 - 1) ** 2 + 0.25 * (x - x.roll(1, 1)) ** 2).sum(1)},
-        "torch drift that cannot be traced": {"drift": lambda x, t: ring_drift(x, t) + math.sin(t)},
+        "torch drift with `math.sin(t)`": {"drift": lambda x, t: ring_drift(x, t) + math.sin(t)},
+        "torch drift that cannot be traced": {"drift": lambda x, t: ring_drift(x, t) + float(x[0, 0] > 1e9)},
     }
     for name, fields in forms.items():
         row(f"ring: {name}", pace(ring(**fields)), formula, "the formula")
-    row("a user's module", pace(hjb.load_problem("double-well-10"), control=Own(), width=None), unit, "B")
+    wells, pathwise = hjb.load_problem("double-well-10"), median_seconds(textbook.iteration(pathwise=True), 7)
+    row("a user's module", pace(wells, control=Own(), width=None), unit, "B")
+    own = pace(wells, control=Own(), width=None, loss="relative-entropy")
+    row("the same with relative-entropy", own, pathwise, "its textbook form")
+    row("a user's module in plain torch", pace(wells, control=Own(), width=None, engine="torch"), unit, "B")
 
 
 def scaling(unit):
@@ -145,7 +150,7 @@ def start_up(unit):
 
 
 def main():
-    unit = textbook.unit()
+    unit = min(textbook.unit() for _ in range(3))
     print(
         f"| job | ms | ratio | to |\n|---|--:|--:|---|\n| the textbook iteration, B | {1e3 * unit:.1f} | 1 | B |"
     )

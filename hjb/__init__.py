@@ -10,7 +10,7 @@ from hjb.errors import Error, InputError, SolveError
 from hjb.loading import load_problem
 from hjb.problem import Problem
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Error", "InputError", "Problem", "SolveError", "load_problem"]
 
 

@@ -163,6 +163,7 @@ RULES: dict[str, Callable[..., Node]] = {
     "bmm": _batched_product,
     "tanh_backward": lambda slope, y: slope * (_ONE - y * y),
     "sigmoid_backward": lambda slope, y: slope * y * (_ONE - y),
+    "softplus_backward": lambda slope, a, beta, threshold: slope * _sigmoid(a * beta),
     "threshold_backward": lambda slope, a, least: elementwise(
         "where", elementwise("le", a, least), 0.0, slope
     ),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hjb.neural.compiled.elementary import tanh
 from hjb.neural.compiled.lanes import (
     WIDTH,
     aligned,
@@ -14,7 +15,6 @@ from hjb.neural.compiled.lanes import (
     load,
     single,
     store,
-    tanh,
 )
 from hjb.neural.compiled.layers import evaluate, set_inputs
 from hjb.neural.compiled.noise import draw

@@ -24,8 +24,6 @@ ROOMY = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 """Whether there are 32 registers of 16 float32. Otherwise we count on 16 of 8. Numba keys its cache by the same."""
 WIDTH = 32 if ROOMY else 16
 """Two registers, which halves what loops and calls cost for each path."""
-_ROUNDER = 1.5 * 2**52
-"""Adding this to a float64 rounds it to a whole number."""
 
 lean_kernel = partial(kernel, _nrt=False)
 """A kernel that allocates nothing and so counts no references, which threads would otherwise fight over."""
@@ -203,38 +201,3 @@ below, not_above, equal = (_choice(symbol, _comparison(symbol)) for symbol in ("
 @lean_kernel(forceinline=True)
 def where(condition: Any, a: Any, b: Any) -> Any:
     return masked(a, condition) + masked(b, equal(condition, 0.0))
-
-
-@lean_kernel(forceinline=True)
-def tanh(x: Any) -> Any:
-    """A minimax rational function of degree 9/8, within 3e-7 of tanh in float32."""
-    x = at_least(at_most(x, 8.0), -8.0)
-    s = x * x
-    over = 1.0 + s * (0.134437299 + s * (0.00357068239 + s * (2.18794315e-05 + s * 1.52087691e-08)))
-    under = 1.0 + s * (0.467770577 + s * (0.0261609677 + s * (0.000340978854 + s * 8.51371841e-07)))
-    return x * over / under
-
-
-@intrinsic
-def _power_of_two(typing: Any, value: Any) -> Any:
-    """2ⁿ in float64, from n + `_ROUNDER`, whose low bits are n."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = ir.VectorType(ir.IntType(64), WIDTH)
-        biased = builder.add(builder.bitcast(args[0], bits), bits([1023] * WIDTH))
-        return builder.bitcast(builder.shl(biased, bits([52] * WIDTH)), args[0].type)
-
-    return value(value), emit
-
-
-@lean_kernel(forceinline=True)
-def exp(x: Any) -> Any:
-    """In float64, to its last bit or so: 2ⁿ times Taylor's series of the rest. Two factors make up 2ⁿ, so that the
-    result overflows and underflows where it should."""
-    x = at_least(at_most(double(x), 710.0), -746.0)
-    n = (x * (1 / math.log(2)) + _ROUNDER) - _ROUNDER
-    rest, total = (x - n * 0.6931471803691238) - n * 1.9082149292705877e-10, double(1.0)
-    for order in range(13, 0, -1):
-        total = 1.0 + total * (rest * (1 / order))
-    half = n * 0.5 + _ROUNDER
-    return total * _power_of_two(half) * _power_of_two(n - (half - _ROUNDER) + _ROUNDER)

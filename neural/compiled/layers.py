@@ -3,7 +3,8 @@
 import numpy as np
 
 from hjb.neural.compiled.algebra import multiply
-from hjb.neural.compiled.lanes import at_least, lean_kernel, load, single, sqrt, store, tanh
+from hjb.neural.compiled.elementary import tanh
+from hjb.neural.compiled.lanes import at_least, lean_kernel, load, single, sqrt, store
 from hjb.neural.compiled.packing import AT, CLOSES, COLUMNS, LAST_USE, OPENS, ROWS, SOURCE, TARGET, Packed
 
 

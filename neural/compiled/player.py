@@ -7,20 +7,19 @@ import numpy as np
 
 from hjb.neural.compiled import tape as ops
 from hjb.neural.compiled.algebra import multiply
+from hjb.neural.compiled.elementary import exp, sine, softplus, tanh
 from hjb.neural.compiled.lanes import (
     WIDTH,
     at_least,
     at_most,
     below,
     equal,
-    exp,
     lean_kernel,
     load,
     masked,
     not_above,
     sqrt,
     store,
-    tanh,
     where,
 )
 from hjb.neural.compiled.tape import Tape
@@ -64,9 +63,15 @@ def _play(runs: np.ndarray, operands: np.ndarray, matrices: np.ndarray, rows: np
                     0,
                     where(a, b, load(rows, operands[row, 2], 0)) if op == ops.WHERE else _choice(op, a, b),
                 )
-        elif op == ops.EXP:
+        elif op < ops.TANH:
             for row in range(first, stop):
-                store(rows, row, 0, exp(load(rows, operands[row, 0], 0)))
+                a = load(rows, operands[row, 0], 0)
+                store(
+                    rows,
+                    row,
+                    0,
+                    exp(a) if op == ops.EXP else softplus(a) if op == ops.SOFTPLUS else sine(a, op - ops.SIN),
+                )
         elif op == ops.TANH and rows.itemsize == 4:
             for row in range(first, stop):
                 store(rows, row, 0, tanh(load(rows, operands[row, 0], 0)))
@@ -97,10 +102,6 @@ def _choice(op: int, a: Any, b: Any) -> Any:
 def _scalar(op: int, a: float, b: float) -> float:
     if op <= ops.POW:
         return math.tanh(a) if op == ops.TANH else math.log(a) if op == ops.LOG else math.pow(a, b)
-    if op <= ops.TAN:
-        return math.sin(a) if op == ops.SIN else math.cos(a) if op == ops.COS else math.tan(a)
     if op <= ops.COSH:
-        return math.sinh(a) if op == ops.SINH else math.cosh(a)
-    if op <= ops.ATAN2:
-        return math.atan(a) if op == ops.ATAN else math.atan2(a, b)
-    return max(a, 0.0) + math.log1p(math.exp(-abs(a))) if op == ops.SOFTPLUS else a % b
+        return math.tan(a) if op == ops.TAN else math.sinh(a) if op == ops.SINH else math.cosh(a)
+    return math.atan(a) if op == ops.ATAN else math.atan2(a, b) if op == ops.ATAN2 else a % b

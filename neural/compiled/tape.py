@@ -15,12 +15,12 @@ from hjb.neural.compiled.lanes import WIDTH, aligned
 MOST_ROWS = 200_000
 
 _NAMES = "add subtract multiply divide sqrt copy linear maximum minimum where lt le eq ne abs sign"
-_NAMES += " exp tanh log pow sin cos tan sinh cosh atan atan2 softplus remainder"
+_NAMES += " exp sin cos softplus tanh log pow tan sinh cosh atan atan2 remainder"
 _CODES = {name: code for code, name in enumerate(_NAMES.split())}
 ADD, SUBTRACT, MULTIPLY, DIVIDE, SQRT, COPY, LINEAR, MAXIMUM, MINIMUM, WHERE, LT, LE, EQ, NE, ABS, SIGN = (
     range(16)
 )
-EXP, TANH, LOG, POW, SIN, COS, TAN, SINH, COSH, ATAN, ATAN2, SOFTPLUS, REMAINDER = range(16, 29)
+EXP, SIN, COS, SOFTPLUS, TANH, LOG, POW, TAN, SINH, COSH, ATAN, ATAN2, REMAINDER = range(16, 29)
 _PAIRWISE = {"sum": "add", "prod": "multiply", "amax": "maximum"}
 
 

@@ -28,10 +28,24 @@ def start(line, folder, **environment):
     )
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def torchrun(line, folder):
+    """What two ranks print."""
+    launcher = (
+        f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
+    )
+    return subprocess.check_output(
+        [sys.executable, *f"{launcher} -m hjb {line}".split()], cwd=folder, timeout=300
+    )
+
+
 def two_ranks(line, folder):
     """Two processes in the environment that torchrun gives them."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "WORLD_SIZE": "2"}
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
     return [start(line, folder, RANK=str(rank), LOCAL_WORLD_SIZE="2", **meeting) for rank in (0, 1)]
 
 
@@ -54,16 +68,14 @@ def test_a_stopped_process_leaves_a_run_that_resumes(tmp_path, sent, status):
 
 
 def test_two_ranks_train_and_estimate_as_one_process_does(tmp_path):
-    first, second = (rank.communicate()[0] for rank in two_ranks(f"{TRAIN} --iterations 5", tmp_path))
-    assert (json.loads(first)["ranks"], second) == (2, "")
+    assert json.loads(torchrun(f"{TRAIN} --iterations 5", tmp_path))["ranks"] == 2
     shared, alone = (
         neural.load(tmp_path / "run"),
         neural.train(PROBLEM, batch=33, width=8, iterations=5).control,
     )
     torch.testing.assert_close(shared.weights, alone.weights, rtol=0, atol=2e-3)
     line = "estimate double-well --set steps=100 --control run --paths 1001 --no-search --json"
-    first, _ = (rank.communicate()[0] for rank in two_ranks(line, tmp_path))
-    found = json.loads(first)
+    found = json.loads(torchrun(line, tmp_path))
     assert found["ranks"] == 2
     np.testing.assert_allclose(
         found["log_z"], neural.estimate(PROBLEM, shared, paths=1001, search=False).log_z, rtol=1e-12

@@ -208,6 +208,10 @@ def test_other_functions_are_called_at_each_step(drift):
     "formula",
     [
         "exp(x[0])",
+        "softplus(x[0])",
+        "softplus(x[0]/100)",
+        "2 + sin(where(abs(x[0]) == 1e300, 0, x[0]))",
+        "2 + cos(where(abs(x[0]) == 1e300, 0, 1000*x[0]))",
         "maximum(x[0], x[1])",
         "minimum(x[0], x[1])",
         "abs(x[0])",
