@@ -45,6 +45,10 @@ class Batch(ABC):
         return self.paths.states[:-1][steps]
 
     @abstractmethod
+    def mute(self, steps: Tensor) -> None:
+        """Leave the `steps` (N, K) that are True out of the derivatives of `log_weight`."""
+
+    @abstractmethod
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
         """(P,) The chain rule, from `slopes` to θ."""
 

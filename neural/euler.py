@@ -90,7 +90,8 @@ def record(problem: Problem, steps: list[Step], frozen: Proposal | None = None) 
         pathwise_log_weight = log_ratio(u, u, increments, dt).sum(0) - work
         v, work = v.detach(), work.detach()
         u = torch.stack([frozen(step.state.detach(), n * dt)[0] for n, step in enumerate(steps)])
-    log_weight = step_log_ratio(u, log_scale, v, increments, dt).sum(0) - work
+    ratios = step_log_ratio(u, log_scale, v, increments, dt)
+    log_weight = ratios.sum(0) - work
     with torch.no_grad():
         sampled = (
             log_weight.detach()
@@ -110,6 +111,7 @@ def record(problem: Problem, steps: list[Step], frozen: Proposal | None = None) 
             "controls": lambda: u,
             "sampling_controls": lambda: v,
             "increments": lambda: increments,
+            "log_ratios": lambda: ratios,
         },
         pathwise_cost=pathwise_cost,
         pathwise_log_weight=pathwise_log_weight,

@@ -90,11 +90,12 @@ class GraphEngine(TorchEngine):
                 self.noise_scale,
             )
             u, log_scale = u.transpose(0, 1), None if log_scale is None else log_scale.transpose(0, 1)
-            log_weight = euler.step_log_ratio(u, log_scale, v, increments, self.dt).sum(0) - work
+            ratios = euler.step_log_ratio(u, log_scale, v, increments, self.dt)
+            log_weight = ratios.sum(0) - work
         with torch.no_grad():
             sampled = euler.step_log_ratio(v, log_scale, v, increments, self.dt).sum(0) - work
         parts = {"states": states, "controls": u, "sampling_controls": v, "increments": increments}
-        fetch = {name: part.contiguous for name, part in parts.items()}
+        fetch = {name: part.contiguous for name, part in parts.items()} | {"log_ratios": lambda: ratios}
         paths = Paths(self._problem, self.steps, log_weight, sampled, work, states[-1], fetch)
         return CutBatch(self, paths, gain)
 

@@ -49,8 +49,22 @@ class GuardedEngine(Engine):
 class _GuardedBatch(Batch):
     """Where a slope is 0·∞, torch often has a special case. It then draws the same batch again."""
 
-    def __init__(self, batch: Batch, in_torch: Callable[[], Batch]) -> None:
-        self.paths, self._batch, self._in_torch = batch.paths, batch, in_torch
+    def __init__(self, batch: Batch, redraw: Callable[[], Batch]) -> None:
+        self.paths, self._batch, self._redraw = batch.paths, batch, redraw
+        self._muted: Tensor | None = None
+
+    def some_states(self, steps: slice) -> Tensor:
+        return self._batch.some_states(steps)
+
+    def mute(self, steps: Tensor) -> None:
+        self._muted = steps
+        self._batch.mute(steps)
+
+    def _in_torch(self) -> Batch:
+        batch = self._redraw()
+        if self._muted is not None:
+            batch.mute(self._muted)
+        return batch
 
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
         found = self._batch.gradient(slopes)

@@ -165,6 +165,9 @@ class _SharedBatch(Batch):
     def some_states(self, steps: slice) -> Tensor:
         return self._split.gathered(self._local.some_states(steps), 1)
 
+    def mute(self, steps: Tensor) -> None:
+        self._local.mute(steps[:, self._split.own])
+
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
         own = self._split.own
         return _summed(

@@ -14,6 +14,7 @@ from hjb.neural.paths import Paths
 
 _FAR_BELOW = 12.0
 _MISS = 3.0
+_ABSURD = 100.0
 _TOO_RARE = -14.0
 """A detour is left out if both Pᵘ and Q draw it less often than it was drawn, by this logarithm, or if
 its cost is infinite."""
@@ -70,8 +71,11 @@ def score(batch: Batch, loss: Loss, y0: float | None, starts: int, detours: Deto
     log_z = np.logaddexp.reduce(np.where(hit & own, sampled, -np.inf), 1, keepdims=True) - np.log(
         own[0].sum()
     )
-    used &= own | (np.fmax(sampled - raw, sampled - log_z) > _TOO_RARE)
     values = _softened(np.where(hit, raw, np.nan), own)
+    relevant = own | (np.fmax(sampled - raw, sampled - log_z) > _TOO_RARE)
+    if (absurd := hit & (raw < values - _ABSURD)).any():
+        relevant |= by_start(_mute_runaways(batch, by_path(absurd), by_path(hit & own & ~absurd)))
+    used &= relevant
     usual = values[own].reshape(starts, -1)
     mean, spread = float(usual.mean()), float(usual.var(1, ddof=1).mean())
     with torch.enable_grad():
@@ -111,6 +115,20 @@ def _softened(raw: np.ndarray, own: np.ndarray) -> np.ndarray:
     below = np.where(np.isnan(raw), _MISS + 2 * deviation, _FAR_BELOW * (1 + deviation))
     near = 1 + 3 * deviation
     return np.fmin(np.fmax(raw, middle - np.where(own, below, near)), np.where(own, np.inf, middle + near))
+
+
+def _mute_runaways(batch: Batch, absurd: Tensor, sound: Tensor) -> Tensor:
+    """(K,) The `absurd` paths that go far beyond the `sound` ones. Their steps from then on are muted.
+
+    The lesson of such a path is in how it left. Out there its derivatives are huge, and would drown that.
+    """
+    steps, stride = batch.paths.steps, 1 + batch.paths.steps // 50
+    states = batch.some_states(slice(None, None, stride))
+    low, high = states[:, sound].flatten(0, 1).aminmax(dim=0)
+    outside = ((states - (low + high) / 2).abs() > high - low).any(2) & absurd
+    muted = outside.cummax(0).values.repeat_interleave(stride, 0)[:steps]
+    batch.mute(muted)
+    return muted[-1]
 
 
 def _median(rows: np.ndarray) -> np.ndarray:

@@ -49,9 +49,8 @@ class Settings:
 
     @property
     def detours(self) -> bool:
-        """They need a loss that is right on any paths, and an optimiser that gives each path the same say."""
-        default_method = (self.loss, self.optimizer) == ("log-variance", "gauss-newton")
-        return default_method and self.explore and not self.off_policy
+        """They need a loss whose minimum is the same on any paths, and that gives rare ones a say."""
+        return self.loss == "log-variance" and self.explore and not self.off_policy
 
     @property
     def starts(self) -> int:

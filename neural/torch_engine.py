@@ -118,6 +118,7 @@ class CutBatch(Batch):
 
     def __init__(self, engine: TorchEngine, attached: Paths, gain: float) -> None:
         self._engine, self._attached, self._gain = engine, attached, gain
+        self._heard = attached.work.new_ones((1, 1), dtype=torch.bool)
 
         def cut(name: str) -> Any:
             value = getattr(attached, name)
@@ -127,6 +128,10 @@ class CutBatch(Batch):
         self.paths = replace(
             attached, fetch=fetch, fetched={}, **{n: cut(n) for n in LEAVES if n != "controls"}
         )
+
+    def mute(self, steps: Tensor) -> None:
+        self._heard = ~steps
+        self._attached.per_step("log_ratios").register_hook(lambda slope: slope * self._heard)
 
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
         parameters = list(trainable(self._engine.control).values())
@@ -140,25 +145,38 @@ class CutBatch(Batch):
             drawn = paths.increments + (paths.sampling_controls - paths.controls) * paths.dt
         if type(engine.control) is Network:
             rows = network_jacobian(
-                engine.control, paths.states[:-1], drawn, paths.dt, self._gain, engine.noise_scale
+                engine.control,
+                paths.states[:-1],
+                drawn,
+                paths.dt,
+                self._gain,
+                engine.noise_scale,
+                self._heard,
             )
         else:
-            rows = _module_jacobian(engine, paths, self._gain * drawn)
+            rows = _module_jacobian(engine, paths, self._gain * drawn * self._heard[..., None])
         return torch.where(used[:, None], rows, 0)
 
 
 def network_jacobian(
-    network: Network, states: Tensor, drawn: Tensor, dt: float, gain: float | Tensor, noise_scale: bool
+    network: Network,
+    states: Tensor,
+    drawn: Tensor,
+    dt: float,
+    gain: float | Tensor,
+    noise_scale: bool,
+    heard: Tensor,
 ) -> Tensor:
     """(K, P) Each path gets a copy of the weights, so that one backward pass keeps the paths apart.
 
-    `states` is (N, K, dim), and `drawn` (N, K, m) is each step's noise as seen from u.
+    `states` is (N, K, dim), and `drawn` (N, K, m) is each step's noise as seen from u. `heard` (N, K)
+    marks the steps that count.
     """
     with torch.enable_grad():
         copies = network.weights.detach().expand(drawn.shape[1], -1).requires_grad_()
         u, log_scale = network_outputs(network, copies, states.transpose(0, 1), dt, gain, noise_scale)
         log_ratio = euler.step_log_ratio(u, log_scale, u.detach(), drawn.transpose(0, 1), dt)
-        return -torch.autograd.grad(log_ratio.sum(), copies)[0]
+        return -torch.autograd.grad((log_ratio * heard.T).sum(), copies)[0]
 
 
 def network_outputs(

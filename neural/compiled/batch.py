@@ -121,6 +121,9 @@ class CompiledBatch(Batch):
     def some_states(self, steps: slice) -> Tensor:
         return _states(self._net, self._trace.inputs[:, steps], len(self.paths))
 
+    def mute(self, steps: Tensor) -> None:
+        np.copyto(self._trace.scores, 0, where=_by_vector(steps[..., None]))
+
     def gradient(self, slopes: dict[str, Tensor]) -> Tensor:
         terms = [self._scores(name, slope) for name, slope in slopes.items()]
         if len(terms) > 1 and len({scores.shape for scores, _ in terms}) == 1:  # one pass serves them all

@@ -115,6 +115,23 @@ def test_detours_agree(noise_scale):
     assert strayed.tolist() == detours.taken.tolist() == [path % 4 == 3 for path in range(COUNT)]
 
 
+def test_muted_steps_are_left_out_alike():
+    problem, network = setting("additive", noise_scale=True)
+    muted, slopes = (
+        torch.arange(STEPS)[:, None] > torch.arange(COUNT) - 3,
+        torch.linspace(1, 2, COUNT).double(),
+    )
+    graph = GraphEngine(network, as_formulas(problem), STEPS, noise_scale=True, device=torch.device("cpu"))
+    found = []
+    for engine in *both(problem, network, noise_scale=True), graph:
+        batch = engine.batch(problem, STREAM, COUNT)
+        batch.mute(muted)
+        found.append([batch.jacobian(slopes > 0), batch.gradient({"log_weight": slopes})])
+    assert_alike(*found[:2])
+    assert_alike(*found[1:])
+    assert found[0][0].any(1).tolist() == [path > 2 for path in range(COUNT)]
+
+
 def test_the_comparison_sees_other_noise():
     problem, network = setting("additive")
     first, second = both(problem, network)
