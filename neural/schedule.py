@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hjb.neural.history import History
+from hjb.neural.scoring import Score
 from hjb.neural.settings import Settings
 
 EXPLORING = 0.25
@@ -12,6 +14,8 @@ EXPLORING = 0.25
 DECAY_FROM = 0.3
 FINAL_RATE = 0.15
 
+_FEW_HITS = 0.1
+"""With a smaller share of paths of finite cost, exploration waits: a harder problem could leave none."""
 _LONGEST_WAIT = 2.0  # times the length of exploration
 _WINDOW = 30
 _IMMATERIAL = 0.03
@@ -58,45 +62,43 @@ class Schedule:
         level = min(1.0, max(spent / EXPLORING, iteration / settings.exploration))
         return replace(self, progress=min(0.9, spent), level=level)
 
-    def advanced(
-        self,
-        settings: Settings,
-        iteration: int,
-        left: float,
-        spread: np.ndarray,
-        cost: np.ndarray,
-        *,
-        waits: bool,
-    ) -> "Schedule":
-        """After `iteration` iterations, with `left` to go. `spread` and `cost` are the history's columns.
-
-        `waits` holds exploration where it is, for a while.
-        """
+    def advanced(self, settings: Settings, history: History, found: Score, left: float) -> "Schedule":
+        """After the last iteration of `history`, which `found` describes, with `left` to go."""
+        iteration = len(history)
         if left < 1:
             return replace(self, progress=1.0, level=1.0)
         progress = self.progress + (1 - self.progress) / (left + 1)
-        pace = 0.0 if waits else max((progress - self.progress) / EXPLORING, 1 / settings.exploration)
+        pace = (
+            0.0
+            if found.hits < _FEW_HITS
+            else max((progress - self.progress) / EXPLORING, 1 / settings.exploration)
+        )
         latest = max(progress / EXPLORING, iteration / settings.exploration) - _LONGEST_WAIT
         # The last of a very few iterations still sees the true problem.
         level = 1.0 if left < 2 else min(1.0, max(round(self.level + pace, 9), latest))
         explored_at = iteration if level == 1 and self.explored_at is None else self.explored_at
         if math.isinf(left) and explored_at is not None:
-            held = iteration - explored_at
-            if held >= _LONGEST_HOLD[settings.optimizer] or _has_levelled(
-                spread[explored_at:], cost[explored_at:]
-            ):
+            held = history[explored_at:]
+            if len(held) >= _LONGEST_HOLD[settings.optimizer] or _has_levelled(held, found.effort):
                 return Schedule(DECAY_FROM, level, explored_at, 2 * iteration)
         return Schedule(progress, level, explored_at, self.planned)
 
 
-def _has_levelled(spread: np.ndarray, cost: np.ndarray) -> bool:
+def _has_levelled(history: History, effort: float) -> bool:
     """Whether the last third of the history is hardly better than the third before, in both the variance of the
-    log-weights and J(u). The variance alone can rise while a control finds a better mode."""
-    third = len(spread) // 3
-    if third < _WINDOW or len(spread) % 10:
+    log-weights and J(u). The variance alone can rise while a control finds a better mode.
+
+    The variance is about the L² error. While that is large beside the control itself, a plateau gets time, and
+    even slow gains count.
+    """
+    third = len(history) // 3
+    if third < _WINDOW or len(history) % 10:
         return False
+    spread, cost = history["spread"], history["cost"]
     earlier, later = slice(-2 * third, -third), slice(-third, None)
     before, now = np.median(spread[earlier]), np.median(spread[later])
+    if np.clip(effort / 20, 1e-3, 1) < now < (1.2 if third < 4 * _WINDOW else 0.95) * before:
+        return False
     noise = 2 * math.sqrt(2 / third) * cost[later].std()
     saved = np.median(cost[earlier]) - np.median(cost[later])
     return bool(now > 0.8 * before - _IMMATERIAL and saved < noise + 0.1 * now + _IMMATERIAL)

@@ -30,6 +30,7 @@ class Score:
         lost: The share of paths whose weight is no number.
         hits: The share of paths whose weight is above zero.
         reach: The largest distance of a log-weight from the mean of its start.
+        effort: Twice the median of log dPᵘ/dP, which is about E∫|u|²dt.
     """
 
     loss: float
@@ -43,6 +44,7 @@ class Score:
     slopes: dict[str, Tensor]
     y0_slope: float = 0.0
     reach: float = 0.0
+    effort: float = 0.0
 
 
 @np.errstate(all="ignore")
@@ -99,7 +101,8 @@ def score(batch: Batch, loss: Loss, y0: float | None, starts: int, detours: Deto
     figures = spread if detours else value.item(), float(log_z.mean()), -mean, spread, lost, hits
     y0_slope = 0.0 if offset.grad is None else offset.grad.item()
     reach = float(np.abs(values - values.mean(1, keepdims=True)).max())
-    return Score(*figures, nothing.own, by_path(used), batch.slopes(), y0_slope, reach)
+    effort = -2 * float(np.median((raw + by_start(paths.work))[hit & own]))
+    return Score(*figures, nothing.own, by_path(used), batch.slopes(), y0_slope, reach, effort)
 
 
 def _softened(raw: np.ndarray, own: np.ndarray) -> np.ndarray:

@@ -30,8 +30,6 @@ from hjb.neural.trainer import State, Trainer, set_weights, weights_of
 from hjb.problem import Problem
 
 _CHECKPOINT_EVERY = 2.0
-_FEW_HITS = 0.1
-"""With a smaller share of paths of finite cost, a harder problem could leave none to learn from."""
 
 
 @dataclass(frozen=True)
@@ -238,9 +236,7 @@ def _loop(trainer: Trainer, run: Run, callback: Callable[[Progress], Any] | None
                 Iteration(count, seconds, count * settings.batch, *figures, following.rejections > 0)
             )
             left = state.schedule.remaining(settings, count, seconds, pace)
-            schedule = state.schedule.advanced(
-                settings, count, left, history["spread"], history["cost"], waits=found.hits < _FEW_HITS
-            )
+            schedule = state.schedule.advanced(settings, history, found, left)
             state = replace(following, seconds=seconds, schedule=schedule)
             if callback is not None:
                 set_weights(run.control, state.weights)
