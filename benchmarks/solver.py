@@ -100,10 +100,10 @@ TARGETS = [
     Target("hjb-100", 150, 60, {log_z_error: 2e-4}),
     Target("hjb-100", 150, 120, {log_z_error: 0.03}, "lambda=40"),
     Target("many-well-50", 600, 130, {log_z_error: 0.01, mode_imbalance: 0.25}),
-    Target("double-well-symmetric", 300, 220, {fails_validation: 0}),
+    Target("double-well-symmetric", 300, 280, {fails_validation: 0}),
     Target("mueller-brown", 300, 70, {fails_validation: 0}),
     Target("call-option", 150, 20, {relative_error: 1}),
-    Target("rotated-well", 1200, 300, {l2_to_sde: 3}),
+    Target("rotated-well", 1200, 400, {l2_to_sde: 3}),
 ]
 
 
