@@ -96,7 +96,6 @@ DEFINITIONS = {
         "diffusion": 0.3,
         "terminal_cost": "8*((x[0] - 1)**2 + x[1]**2)",
     },
-    # No default was chosen with the following ones in view.
     "flat-five": {
         "dim": 5,
         "horizon": 1,

@@ -10,6 +10,7 @@ from hjb.neural import ranks
 from hjb.neural.batch import Engine
 from hjb.neural.compiled.engine import CompiledEngine
 from hjb.neural.compiled.traced import TracedControl
+from hjb.neural.compiled.trust import trusted_trace
 from hjb.neural.controls import Checked, Control
 from hjb.neural.gpu import GraphEngine, as_formulas
 from hjb.neural.guarded import GuardedEngine
@@ -84,7 +85,7 @@ def _compiled(plain: TorchEngine, problem: Problem, options: dict[str, Any]) -> 
     if type(plain.control) is Network:
         control = plain.control if plain.control.weights.dtype == torch.float32 else None
     else:
-        control = TracedControl.of(plain.checked, problem, plain.steps, pathwise=plain.pathwise)
+        control = trusted_trace(plain.checked, problem, plain.steps, pathwise=plain.pathwise)
     if control is None:
         return None
     engine = CompiledEngine(control, problem, plain.steps, **options)

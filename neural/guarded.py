@@ -9,12 +9,13 @@ from torch import Tensor
 from hjb.neural.batch import Batch, Ends, Engine
 from hjb.neural.compiled.engine import CompiledEngine
 from hjb.neural.compiled.traced import TracedControl
+from hjb.neural.compiled.trust import holds, holds_on
 from hjb.neural.streams import Stream
 from hjb.problem import Problem
 
 
 class GuardedEngine(Engine):
-    """Each call checks the trace at one step, which changes from call to call."""
+    """Each call checks the trace at one step. For batches, that step changes from call to call."""
 
     def __init__(self, traced: TracedControl, compiled: CompiledEngine, plain: Engine) -> None:
         self.traced, self.plain = traced, plain
@@ -23,18 +24,18 @@ class GuardedEngine(Engine):
 
     def batch(self, problem: Problem, stream: Stream, count: int, **options: Any) -> Batch:
         step = stream.key % self.steps
-        if self.current is not self.plain and self.traced.refresh(step):
+        if self.current is not self.plain and holds(self.traced, step):
             batch = self.current.batch(problem, stream, count, **options)
-            if self.traced.holds_on(batch.some_states(slice(step, step + 1))[0], step):
+            if holds_on(self.traced, batch.some_states(slice(step, step + 1))[0], step):
                 return _GuardedBatch(
                     batch, lambda: self._fall_back().batch(problem, stream, count, **options)
                 )
         return self._fall_back().batch(problem, stream, count, **options)
 
     def ends(self, problem: Problem, stream: Stream, count: int) -> Ends:
-        if self.current is not self.plain and self.traced.refresh(self.steps - 1):
+        if self.current is not self.plain and holds(self.traced, self.steps - 1):
             ends = self.current.ends(problem, stream, count)
-            if self.traced.holds_on(torch.from_numpy(ends.final_states), self.steps - 1):
+            if holds_on(self.traced, torch.from_numpy(ends.final_states), self.steps - 1):
                 return ends
         return self._fall_back().ends(problem, stream, count)
 

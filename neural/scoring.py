@@ -70,9 +70,8 @@ def score(batch: Batch, loss: Loss, y0: float | None, starts: int, detours: Deto
         raise InputError(
             "loss: this loss needs finite, differentiable costs, but they are infinite on some paths. Use log-variance."
         )
-    log_z = np.logaddexp.reduce(np.where(hit & own, sampled, -np.inf), 1, keepdims=True) - np.log(
-        own[0].sum()
-    )
+    weights = np.where(hit & own, sampled, -np.inf)
+    log_z = np.logaddexp.reduce(weights, 1, keepdims=True) - np.log(own[0].sum())
     values = _softened(np.where(hit, raw, np.nan), own)
     relevant = own | (np.fmax(sampled - raw, sampled - log_z) > _TOO_RARE)
     if (absurd := hit & (raw < values - _ABSURD)).any():

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -103,7 +104,8 @@ def _draw(axes: Axes, panel: Panel) -> None:
         axes.minorticks_off()
     if named := [(line, label) for line, label in zip(lines, labels, strict=True) if label]:
         # Handed over with their lines, even labels that begin with an underscore are shown.
-        axes.legend(*zip(*named, strict=True))
+        handles, labels = zip(*named, strict=True)
+        axes.legend(handles, [label if len(label) < 32 else textwrap.fill(label, 22) for label in labels])
 
 
 def _plot(axes: Axes, series: Series, index: int, positive: bool) -> Any:

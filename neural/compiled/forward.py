@@ -6,16 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hjb.neural.compiled.elementary import tanh
-from hjb.neural.compiled.lanes import (
-    WIDTH,
-    aligned,
-    at_least,
-    at_most,
-    lean_kernel,
-    load,
-    single,
-    store,
-)
+from hjb.neural.compiled.lanes import WIDTH, aligned, at_least, at_most, lean_kernel, load, single, store
 from hjb.neural.compiled.layers import evaluate, set_inputs
 from hjb.neural.compiled.noise import draw
 from hjb.neural.compiled.packing import Packed

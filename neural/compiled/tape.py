@@ -1,4 +1,4 @@
-"""Formulas as tapes, which one fixed kernel runs on a vector of paths. Nothing is compiled per problem.
+"""Formulas as tapes, which `player.play` runs on a vector of paths. Nothing is compiled per problem.
 
 Every number of a formula has a row of its own in an array (rows, WIDTH). Indexing and broadcasting only rename
 rows, and reductions become trees of pairs, so a tape holds element-wise operations and matrix products alone.
