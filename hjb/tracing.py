@@ -68,11 +68,11 @@ def probe_states(problem: Problem, count: int) -> np.ndarray:
     return problem.start + reach * offsets * np.geomspace(0.1, 5, count)[:, None]
 
 
-def alike(ours: np.ndarray, theirs: np.ndarray, tolerance: float = 1e-5) -> bool:
-    """Whether two sets of values for each state agree, to a `tolerance` of that state's largest or of a usual one."""
+def alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether two sets of values for each state agree, to 1e-5 of that state's largest or of a usual one."""
     ours, theirs = ours.reshape(len(ours), -1), theirs.reshape(len(theirs), -1)
     size = np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max(1, keepdims=True)
-    slack = tolerance * np.maximum(size, np.median(size))
+    slack = 1e-5 * np.maximum(size, np.median(size))
     return bool(np.isclose(ours, theirs, rtol=0, atol=slack, equal_nan=True).all())
 
 
