@@ -190,14 +190,15 @@ def _refuse(block: Block, scouts: Scouts, idle: float, best: float, euler: bool)
         if spent[min(last, len(spent) - 1), path] < rarity:
             _name_nan(block, scouts.paths[: last + 1, path])
     action = np.where(escaped, np.inf, scouts.action)
-    if (action == -np.inf).any() and min(best, idle) < 1e8:
+    if not min(best, idle) < 1e8:
+        return
+    if (action == -np.inf).any():
         path = np.where(action == -np.inf, scouts.effort, np.inf).argmin()
         raise infinite_z(
             f"the cost is -inf on a path that ends at {block.describe(scouts.paths[-1, path])}. "
             "If that is only an overflow of exp, write the cost with logsumexp"
         )
-    lured = (scouts.effort > 1e9) & (action <= min(best, idle) + LIKELY)
-    if lured.any() and min(best, idle) < 1e8:
+    if ((scouts.effort > 1e9) & (action <= min(best, idle) + LIKELY)).any():
         raise infinite_z("the cost falls faster on far paths than their probability does")
 
 

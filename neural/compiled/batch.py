@@ -61,6 +61,7 @@ class CompiledBatch(Batch):
         """`steering` is v itself, or how it departs from u."""
         self._net, self._trace, count = net, trace, len(final)
         self._puller = traced or backward.NetworkPuller(net)
+        self._gain = np.float32(net.amplitude if traced else 1)  # the network's own kernel applies it
         own, sampled, work = torch.from_numpy(sums)
         steps, ends = trace.inputs.shape[1], torch.from_numpy(final)
         easing, dt = factors_of(problem, steps), problem.horizon / steps
@@ -96,7 +97,7 @@ class CompiledBatch(Batch):
 
         fetch = {
             "states": lambda: torch.cat([_states(net, trace.inputs, count), ends[None]]),
-            "controls": lambda: _by_step(trace.controls, count).clone().requires_grad_(),
+            "controls": lambda: _by_step(trace.controls, count).requires_grad_(),
             "sampling_controls": sampling_controls,
             "increments": lambda: _by_step(trace.increments, count),
         }
@@ -132,7 +133,8 @@ class CompiledBatch(Batch):
                 merged: Any = sum(scores * weight for (scores, _), weight in zip(terms, weights, strict=True))
             terms = [(merged, torch.stack([factors for _, factors in terms]).any(0))]
         parts = [
-            backward.gradient(self._puller, self._trace.inputs, scores, _factors(f)) for scores, f in terms
+            backward.gradient(self._puller, self._trace.inputs, scores, self._gain * _factors(f))
+            for scores, f in terms
         ]
         return torch.stack(parts).sum(0)
 
@@ -148,5 +150,5 @@ class CompiledBatch(Batch):
 
     def jacobian(self, used: Tensor) -> Tensor:
         return backward.jacobian(
-            self._puller, self._trace.inputs, self._trace.scores, _factors(used), len(used)
+            self._puller, self._trace.inputs, self._trace.scores, self._gain * _factors(used), len(used)
         )

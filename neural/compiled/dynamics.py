@@ -7,8 +7,8 @@ import numpy as np
 from hjb.coefficients import Coefficient
 from hjb.formula import Node, gradient, graph
 from hjb.neural.compiled.lanes import WIDTH
-from hjb.neural.compiled.player import play
-from hjb.neural.compiled.tape import MOST_ROWS, Tape, fresh_rows, record, rows_needed
+from hjb.neural.compiled.player import played
+from hjb.neural.compiled.tape import MOST_ROWS, Tape, record, rows_needed
 from hjb.neural.compiled.timetable import Timed, timed_formula
 from hjb.problem import Problem
 from hjb.tracing import alike, formula_of, probe_states
@@ -75,10 +75,8 @@ def _timed(coefficient: Coefficient, problem: Problem, steps: int) -> Timed | No
         return None
     node = graph.gather(timed.node, np.resize(timed.node.positions, coefficient.shape))
     tape, states = record([problem.x], [node], timed.timetable), probe_states(problem, WIDTH)
-    rows = fresh_rows(tape)
-    rows[: problem.dim] = states.T
     for step in range(steps - 1, -1, -1 - steps // 50):
-        play(tape, step, rows)
+        rows = played(tape, step, states.T)
         if not alike(rows[tape.results].T, coefficient(states, step * (problem.horizon / steps))):
             return None
     return Timed(node, timed.timetable)

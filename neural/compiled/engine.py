@@ -62,8 +62,6 @@ class CompiledEngine(Engine):
             self._trace = Trace(*(aligned(vectors, self.steps, rows, WIDTH) for rows in sizes))
         given = None if self.sampling_control is None else torch.empty(self.steps, vectors * WIDTH, size)
         sums, final = self._run(net, problem, stream, count, self._trace, gain, starts, given, detours)
-        if self.traced:
-            self.traced.gain = gain
         steering = detours if given is None else given
         return CompiledBatch(
             net, self.traced, problem, self.dynamics, self._trace, sums, final, steering, self.pathwise

@@ -22,7 +22,15 @@ from hjb.neural.compiled.lanes import (
     store,
     where,
 )
-from hjb.neural.compiled.tape import Tape
+from hjb.neural.compiled.tape import Tape, fresh_rows
+
+
+def played(tape: Tape, step: int, inputs: np.ndarray) -> np.ndarray:
+    """All rows, from the first `inputs` (rows, lanes). Inputs and lanes that are left out are 0."""
+    rows = fresh_rows(tape)
+    rows[: len(inputs), : inputs.shape[1]] = inputs
+    play(tape, step, rows)
+    return rows
 
 
 @lean_kernel(forceinline=True)

@@ -41,9 +41,8 @@ def timed_formula(
     times = [step * (problem.horizon / steps) for step in range(steps)]
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            _trace(
-                function, problem, times[:: max(1, steps // 3)], parameters
-            )  # most that fail do so at once
+            # Most that fail do so at once.
+            _trace(function, problem, times[:: max(1, steps // 3)], parameters)
             return _trace(function, problem, times, parameters)
     except Exception:  # whatever went wrong, calling the function itself is still right
         return None
@@ -94,9 +93,8 @@ class _Recorder(Watcher):
     def __init__(self, parameters: Sequence[Tensor]) -> None:
         super().__init__()
         self.weights = {_memory(parameter): (-2 - n, parameter) for n, parameter in enumerate(parameters)}
-        self.makers: dict[
-            int, tuple[int, Tensor]
-        ] = {}  # it holds the tensor, so that no address is used twice
+        # It holds each tensor, so that no address is used twice.
+        self.makers: dict[int, tuple[int, Tensor]] = {}
         self.operations: list[_Operation] = []
         self.steps = self.position = 0
 

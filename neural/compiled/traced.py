@@ -29,13 +29,12 @@ class TracedControl:
         backward: To each dense node's input and the slopes in its output.
         to_state: To the slopes in x, for a pathwise loss. Otherwise None.
         probes: States on which to check the tapes.
-        gain: The factor on u in the last batch.
     """
 
     def __init__(self, control: Checked, problem: Problem, steps: int, timed: Timed, pathwise: bool) -> None:
         self.control, self.parameters = control, list(trainable(control.control).values())
         self.dt, self.probes = problem.horizon / steps, probe_states(problem, WIDTH).astype(np.float32)
-        self.start, self.gain = problem.start.astype(np.float32), 1.0
+        self.start = problem.start.astype(np.float32)
         scores = graph.variable("scores", (problem.noise_dim,))
         u = graph.gather(timed.node, scores.positions)
         pairing = graph.reduce("sum", u * scores)
@@ -68,7 +67,6 @@ class TracedControl:
         tape, count = self.backward, len(self.backward.values) | 1
         rows = aligned(min(DEPTH, max(8, _CACHE // (4 * WIDTH * count))), count, WIDTH)
         rows[:, : len(tape.values)] = fresh_rows(tape)
-        factors = factors * np.float32(self.gain)
         _pull_back(tape, self.links, self.start, inputs, scores, factors, steps.start, steps.stop, rows, sums)
 
     def to_theta(self, sums: Tensor) -> Tensor:

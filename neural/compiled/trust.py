@@ -10,8 +10,8 @@ from torch import Tensor
 
 from hjb.neural.compiled.backward import add_links
 from hjb.neural.compiled.lanes import WIDTH, aligned
-from hjb.neural.compiled.player import play
-from hjb.neural.compiled.tape import Tape, fresh_rows, rows_needed, scalar_rows
+from hjb.neural.compiled.player import played
+from hjb.neural.compiled.tape import rows_needed, scalar_rows
 from hjb.neural.compiled.tiles import NATIVE
 from hjb.neural.compiled.timetable import timed_formula
 from hjb.neural.compiled.traced import TracedControl
@@ -68,34 +68,26 @@ def holds_on(traced: TracedControl, states: Tensor, step: int) -> bool:
 
     A control that mixes paths, as by clipping their common norm, may not do so on the few probes.
     """
-    rows, count = fresh_rows(traced.forward), min(WIDTH, len(states))
     states = torch.where(states.abs().amax(1, keepdim=True) < 1e30, states, torch.from_numpy(traced.start))
-    rows[: len(traced.start), :count] = states[:count].numpy().T
-    play(traced.forward, step, rows)
-    return _close(rows[traced.forward.results, :count].T, traced.control(states, step * traced.dt)[:count])
+    first = states[:WIDTH].numpy()
+    ours = played(traced.forward, step, first.T)[traced.forward.results, : len(first)]
+    return _close(ours.T, traced.control(states, step * traced.dt)[:WIDTH])
 
 
 def _ours_and_torchs(traced: TracedControl, step: int) -> list[tuple[np.ndarray, Tensor]]:
-    dim, size = len(traced.start), traced.control.size
-    scores = np.cos(np.arange(size * WIDTH, dtype=np.float32)).reshape(size, WIDTH)
-
-    def played(tape: Tape) -> np.ndarray:
-        rows = fresh_rows(tape)
-        rows[:dim], rows[dim + 1 : dim + 1 + size] = traced.probes.T, scores
-        play(tape, step, rows)
-        return rows
-
+    scores = np.cos(np.arange(traced.control.size * WIDTH, dtype=np.float32)).reshape(-1, WIDTH)
+    inputs = np.vstack([traced.probes.T, np.zeros(WIDTH), scores])
     with torch.enable_grad():
         x = torch.tensor(traced.probes, requires_grad=traced.to_state is not None)
         u = traced.control(x, step * traced.dt)
-        pairs = [(played(traced.forward)[traced.forward.results].T, u)]
+        pairs = [(played(traced.forward, step, inputs)[traced.forward.results].T, u)]
         if not traced.parameters:
             return pairs
         wanted = [x] * x.requires_grad + traced.parameters
         slopes = list(torch.autograd.grad(u, wanted, torch.from_numpy(scores.T), materialize_grads=True))
     if traced.to_state:
-        pairs.append((played(traced.to_state)[traced.to_state.results].T, slopes.pop(0)))
-    rows, sums = played(traced.backward)[None], aligned(traced.size, NATIVE)
+        pairs.append((played(traced.to_state, step, inputs)[traced.to_state.results].T, slopes.pop(0)))
+    rows, sums = played(traced.backward, step, inputs)[None], aligned(traced.size, NATIVE)
     add_links(traced.links, rows, rows, 1, sums)
     ours = traced.to_theta(torch.from_numpy(sums).sum(1)).numpy()
     return [*pairs, (ours, torch.cat([slope.flatten() for slope in slopes]))]
